@@ -1,0 +1,124 @@
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What went wrong. A code never changes its meaning; new codes may appear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    InvalidJson,
+    InvalidRequest,
+    UnknownField,
+    UnknownTemplate,
+    UnknownUser,
+    InvalidLimit,
+    UnenforceableLimit,
+    Unsupported,
+    Unauthenticated,
+    Forbidden,
+    NotFound,
+    SandboxNotFound,
+    WorkspaceNotFound,
+    ProcessNotFound,
+    PathNotFound,
+    PermissionDenied,
+    NotAFile,
+    MethodNotAllowed,
+    AmbiguousId,
+    NameTaken,
+    IdempotencyConflict,
+    SandboxNotRunning,
+    ProcessLimit,
+    TooLarge,
+    QuotaExceeded,
+    ServerFull,
+    DiskFull,
+    DataDiskFull,
+    HostUnsupported,
+    Unreachable,
+    #[serde(other)]
+    Internal,
+}
+
+impl Code {
+    pub fn http_status(self) -> u16 {
+        use Code::*;
+        match self {
+            InvalidJson | InvalidRequest | UnknownField | UnknownTemplate | UnknownUser | InvalidLimit
+            | UnenforceableLimit | Unsupported | NotAFile | AmbiguousId => 400,
+            Unauthenticated => 401,
+            Forbidden | PermissionDenied => 403,
+            NotFound | SandboxNotFound | WorkspaceNotFound | ProcessNotFound | PathNotFound => 404,
+            MethodNotAllowed => 405,
+            NameTaken | IdempotencyConflict | SandboxNotRunning | ProcessLimit => 409,
+            TooLarge => 413,
+            QuotaExceeded | ServerFull => 429,
+            Internal => 500,
+            HostUnsupported | Unreachable => 503,
+            DiskFull | DataDiskFull => 507,
+        }
+    }
+}
+
+/// What failed, on what, and what to do next.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    pub hint: String,
+}
+
+/// The body of every failed request.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ErrorBody {
+    pub error: Error,
+}
+
+impl Error {
+    pub fn new(code: Code, message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { code, message: message.into(), hint: hint.into() }
+    }
+
+    pub fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(Code::InvalidRequest, message, hint)
+    }
+
+    pub fn internal(message: impl std::fmt::Display) -> Self {
+        Self::new(Code::Internal, message.to_string(), "run `stockade doctor` on the server's host, and read its log")
+    }
+
+    pub fn data_disk_full(detail: impl std::fmt::Display) -> Self {
+        Self::new(
+            Code::DataDiskFull,
+            format!("the disk that holds the server's data directory is full: {detail}"),
+            "delete sandboxes with `stockade rm`, or free space on that disk",
+        )
+    }
+
+    pub fn sandbox_not_found(reference: impl std::fmt::Display) -> Self {
+        Self::new(
+            Code::SandboxNotFound,
+            format!("there is no sandbox `{reference}` in this project"),
+            "list sandboxes with `stockade ls`; it may have been deleted or have expired",
+        )
+    }
+
+    /// An I/O failure in the server's data directory.
+    pub fn data_io(action: &str, error: &std::io::Error) -> Self {
+        match error.kind() {
+            std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => {
+                Self::data_disk_full(format_args!("cannot {action}"))
+            }
+            _ => Self::internal(format_args!("cannot {action}: {error}")),
+        }
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}; {}", self.message, self.hint)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,101 @@
+//! The bodies of create, exec and run. Run has the fields of both, so one macro declares all three.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{LimitsRequest, Name, OnIdle, Tier, WorkspaceId};
+
+macro_rules! request {
+    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: ($($kind:tt)+),)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            /// Variables. A command's own win over its sandbox's, and those over the template's.
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub env: Option<BTreeMap<String, String>>,
+            $($(#[$field_doc])* #[serde(skip_serializing_if = "Option::is_none")] pub $field: Option<$($kind)+>,)+
+        }
+    };
+}
+
+macro_rules! requests {
+    (
+        create { $($(#[$create_doc:meta])* $create:ident: $create_kind:tt,)+ }
+        exec { $($(#[$exec_doc:meta])* $exec:ident: $exec_kind:tt,)+ }
+    ) => {
+        request! {
+            /// Every field is optional.
+            CreateSandbox { $($(#[$create_doc])* $create: $create_kind,)+ }
+        }
+        request! {
+            /// Give either `command` or `argv`.
+            ExecRequest { $($(#[$exec_doc])* $exec: $exec_kind,)+ }
+        }
+        request! {
+            /// The fields of create, with those of exec.
+            RunRequest { $($(#[$create_doc])* $create: $create_kind,)+ $($(#[$exec_doc])* $exec: $exec_kind,)+ }
+        }
+
+        impl RunRequest {
+            pub fn join(create: CreateSandbox, exec: ExecRequest) -> Self {
+                let env = Some(create.env.into_iter().chain(exec.env).flatten().collect());
+                Self { env, $($create: create.$create,)+ $($exec: exec.$exec,)+ }
+            }
+
+            pub fn split(self) -> (CreateSandbox, ExecRequest) {
+                (
+                    CreateSandbox { env: self.env, $($create: self.$create,)+ },
+                    ExecRequest { env: None, $($exec: self.$exec,)+ },
+                )
+            }
+        }
+    };
+}
+
+requests! {
+    create {
+        /// By default `host`.
+        template: (String),
+        /// By default `container`.
+        tier: (Tier),
+        /// Unique in the project.
+        name: (Name),
+        /// Return the sandbox of this name if there is one.
+        reuse: (bool),
+        /// Groups sandboxes.
+        task: (Name),
+        labels: (BTreeMap<String, String>),
+        limits: (LimitsRequest),
+        /// A hard end, in seconds from creation.
+        ttl_s: (u64),
+        /// Seconds without a request or an unfinished command before `on_idle` applies. By default 900.
+        idle_s: (u64),
+        /// By default `delete`, or `stop` for a named sandbox.
+        on_idle: (OnIdle),
+        /// An upload to show, writable, at `/workspace`.
+        workspace: (WorkspaceId),
+    }
+    exec {
+        /// Shell text, for bash or else sh.
+        command: (String),
+        /// A program and its arguments, run without a shell.
+        argv: (Vec<String>),
+        /// By default `/workspace` if there is one, else the user's home.
+        cwd: (String),
+        /// A name or `uid[:gid]`. By default the template's user.
+        user: (String),
+        /// Text for standard input.
+        stdin: (String),
+        /// Streams only: leave standard input open for the process's `stdin` route.
+        open_stdin: (bool),
+        /// Ends the command and all its descendants after this many seconds.
+        timeout_s: (f64),
+        /// Buffered results only: past this many bytes over both streams, the head and tail stay. By default 16384.
+        max_output_bytes: (u64),
+        /// Buffered results only: keep escape sequences, redrawn lines and repeated lines.
+        raw: (bool),
+    }
+}

@@ -1,0 +1,190 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Name, SandboxId, WorkspaceId};
+
+/// Defines an enum whose variants have one spelling, in JSON, on the command line and in the store.
+macro_rules! keyword_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+        pub enum $name {
+            $($(#[$variant_doc])* #[serde(rename = $text)] $variant,)+
+        }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text {
+                    $($text => Ok(Self::$variant),)+
+                    _ => Err(format!("`{text}` is not one of {}", [$($text),+].join(", "))),
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+keyword_enum! {
+    /// Where a sandbox is in its life.
+    State {
+        Creating = "creating",
+        Running = "running",
+        /// Keeps its disk and has no processes. Any command or file call wakes it.
+        Stopped = "stopped",
+        /// Its processes ended without Stockade asking; `failure` says how.
+        Failed = "failed",
+        Deleted = "deleted",
+    }
+}
+
+keyword_enum! {
+    /// The kind of boundary around a sandbox.
+    Tier {
+        Isolate = "isolate",
+        Container = "container",
+        Gvisor = "gvisor",
+        Microvm = "microvm",
+    }
+}
+
+keyword_enum! {
+    /// What happens to a sandbox that has been idle for `idle_s`.
+    OnIdle {
+        Delete = "delete",
+        Stop = "stop",
+    }
+}
+
+keyword_enum! {
+    /// Names a field of `limits`.
+    Limit {
+        Cpus = "cpus",
+        MemoryMib = "memory_mib",
+        DiskMib = "disk_mib",
+        Pids = "pids",
+    }
+}
+
+/// Caps, not reservations.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Limits {
+    pub cpus: f64,
+    pub memory_mib: u64,
+    pub disk_mib: u64,
+    /// Processes and threads together.
+    pub pids: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { cpus: 2.0, memory_mib: 2048, disk_mib: 10240, pids: 1024 }
+    }
+}
+
+impl Limits {
+    pub fn get(&self, limit: Limit) -> f64 {
+        match limit {
+            Limit::Cpus => self.cpus,
+            Limit::MemoryMib => self.memory_mib as f64,
+            Limit::DiskMib => self.disk_mib as f64,
+            Limit::Pids => self.pids as f64,
+        }
+    }
+}
+
+/// The limits that a caller asks for. One that the host cannot enforce is an error.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LimitsRequest {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_mib: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_mib: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pids: Option<u64>,
+}
+
+impl LimitsRequest {
+    pub fn or(&self, defaults: Limits) -> Limits {
+        Limits {
+            cpus: self.cpus.unwrap_or(defaults.cpus),
+            memory_mib: self.memory_mib.unwrap_or(defaults.memory_mib),
+            disk_mib: self.disk_mib.unwrap_or(defaults.disk_mib),
+            pids: self.pids.unwrap_or(defaults.pids),
+        }
+    }
+
+    pub fn asks_for(&self, limit: Limit) -> bool {
+        match limit {
+            Limit::Cpus => self.cpus.is_some(),
+            Limit::MemoryMib => self.memory_mib.is_some(),
+            Limit::DiskMib => self.disk_mib.is_some(),
+            Limit::Pids => self.pids.is_some(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Sandbox {
+    pub id: SandboxId,
+    pub name: Option<Name>,
+    pub state: State,
+    pub tier: Tier,
+    pub template: String,
+    pub project: Name,
+    pub task: Option<Name>,
+    pub workspace: Option<WorkspaceId>,
+    pub limits: Limits,
+    /// The limits above that this host cannot enforce.
+    pub unenforced: Vec<Limit>,
+    pub labels: BTreeMap<String, String>,
+    pub ttl_s: Option<u64>,
+    pub idle_s: u64,
+    pub on_idle: OnIdle,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    /// When it is deleted if nothing more happens. Null if it is kept.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
+    /// Why it is `failed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+}
+
+/// One page of a listing.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass it as `after` for the next page. Null on the last.
+    pub next: Option<String>,
+}
+
+/// An uploaded folder. It never changes.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Workspace {
+    pub id: WorkspaceId,
+    /// The space that its files take.
+    pub size_bytes: u64,
+}

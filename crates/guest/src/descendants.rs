@@ -1,0 +1,92 @@
+//! Finds and ends everything below a keeper.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use rustix::process::{Pid, WaitOptions, waitpid};
+
+/// The longest that the agent turns away from its streams to see killed processes go.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+struct Entry {
+    pid: i32,
+    parent: i32,
+    threads: u64,
+}
+
+/// The sandbox's processes at one moment.
+pub struct Census(Vec<Entry>);
+
+impl Census {
+    pub fn take() -> Self {
+        let names = fs::read_dir("/proc").into_iter().flatten().flatten();
+        Self(names.filter_map(|entry| read_entry(entry.file_name().to_str()?.parse().ok()?)).collect())
+    }
+
+    pub fn threads(&self) -> u64 {
+        self.0.iter().map(|entry| entry.threads).sum()
+    }
+
+    pub fn threads_below(&self, keeper: Pid) -> u64 {
+        let below = self.below(keeper);
+        self.0.iter().filter(|entry| below.contains(&entry.pid)).map(|entry| entry.threads).sum()
+    }
+
+    fn below(&self, keeper: Pid) -> BTreeSet<i32> {
+        let (keeper, mut found) = (keeper.as_raw_nonzero().get(), BTreeSet::new());
+        loop {
+            let before = found.len();
+            for entry in &self.0 {
+                if entry.parent == keeper || found.contains(&entry.parent) {
+                    found.insert(entry.pid);
+                }
+            }
+            if found.len() == before {
+                return found;
+            }
+        }
+    }
+}
+
+fn read_entry(pid: i32) -> Option<Entry> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name before the last bracket is the process's own choice.
+    let after_name = stat.iter().rposition(|&byte| byte == b')')? + 1;
+    let mut fields = std::str::from_utf8(&stat[after_name..]).ok()?.split_whitespace();
+    Some(Entry { pid, parent: fields.nth(1)?.parse().ok()?, threads: fields.nth(15)?.parse().ok()? })
+}
+
+/// `target` is a pid, or a process group's id negated.
+pub fn signal(target: i32, signal: i32) -> io::Result<()> {
+    // SAFETY: `kill` touches no memory.
+    if unsafe { libc::kill(target, signal) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Kills every descendant of `keeper`, which then ends. Returns whether it has ended and been collected.
+pub fn kill_all(keeper: Pid) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        // Stopped processes keep their places under the process limit, so a fork bomb cannot refill while it is cleared.
+        let mut stopped = BTreeSet::new();
+        loop {
+            let fresh: Vec<i32> = Census::take().below(keeper).difference(&stopped).copied().collect();
+            for &pid in &fresh {
+                let _ = signal(pid, libc::SIGSTOP);
+            }
+            stopped.extend(&fresh);
+            if fresh.is_empty() || Instant::now() >= deadline {
+                break;
+            }
+        }
+        for &pid in &stopped {
+            let _ = signal(pid, libc::SIGKILL);
+        }
+        let _ = signal(keeper.as_raw_nonzero().get(), libc::SIGCONT);
+        std::thread::sleep(Duration::from_micros(500 + 50 * stopped.len() as u64));
+        let collected = matches!(waitpid(Some(keeper), WaitOptions::NOHANG), Ok(Some(_)));
+        if collected || Instant::now() >= deadline {
+            return collected;
+        }
+    }
+}

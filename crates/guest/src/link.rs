@@ -1,0 +1,48 @@
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+
+/// The connection to the host, which never blocks.
+pub struct Link {
+    socket: UnixStream,
+    pub received: Vec<u8>,
+    pub out: Vec<u8>,
+}
+
+impl Link {
+    pub fn new(socket: UnixStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket, received: Vec::new(), out: Vec::new() })
+    }
+
+    /// Reads what has arrived. Fails once the host is gone.
+    pub fn fill(&mut self) -> io::Result<()> {
+        self.received.reserve(stockade_wire::MAX_DATA);
+        match rustix::io::read(&self.socket, spare_capacity(&mut self.received)) {
+            Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+            Ok(_) | Err(Errno::AGAIN | Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Sends as much as the socket takes.
+    pub fn flush(&mut self) -> io::Result<()> {
+        if !self.out.is_empty() {
+            match self.socket.write(&self.out) {
+                Ok(sent) => drop(self.out.drain(..sent)),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for Link {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,39 @@
+//! The agent: process 1 of every sandbox. Internal.
+//!
+//! It is static, so it runs in any image, and has one thread, so it may fork freely. The host does not trust it.
+
+mod agent;
+mod child;
+mod descendants;
+mod files;
+mod keeper;
+mod limits;
+mod link;
+mod process;
+mod spool;
+mod stream;
+mod table;
+mod user;
+
+use std::io;
+use std::os::fd::{BorrowedFd, FromRawFd};
+use std::os::unix::net::UnixListener;
+
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use stockade_wire::Boot;
+
+fn main() -> io::Result<()> {
+    // Nothing in the sandbox may trace the agent or open its descriptors.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let _ = rustix::thread::set_name(c"stockade-guest");
+    let boot: Boot = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
+    // SAFETY: the host passed this descriptor for this purpose, and nothing else here owns it.
+    let listener = unsafe { UnixListener::from_raw_fd(boot.listener_fd) };
+    agent::Agent::new(listener, boot)?.run()
+}
+
+/// A descriptor named in [`Boot`].
+fn inherited(fd: i32) -> BorrowedFd<'static> {
+    // SAFETY: the agent never closes these. Its children do, but use none afterwards.
+    unsafe { BorrowedFd::borrow_raw(fd) }
+}

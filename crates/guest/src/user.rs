@@ -1,0 +1,106 @@
+//! Users, from the sandbox's own `/etc/passwd` and `/etc/group`. A static program cannot use the C library's look-up.
+
+use std::path::PathBuf;
+
+use rustix::process::{DumpableBehavior, Gid, Uid, getgid, getuid, set_dumpable_behavior};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use stockade_wire::{Failure, FailureKind};
+
+#[derive(Debug, PartialEq)]
+pub struct User {
+    pub name: String,
+    pub home: String,
+    pub shell: String,
+    uid: u32,
+    gid: u32,
+    groups: Vec<u32>,
+}
+
+impl User {
+    /// `wanted` is a name or uid, with an optional `:` and group name or gid.
+    pub fn find(wanted: &str) -> Result<Self, Failure> {
+        let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+        Self::parse(wanted, &read("/etc/passwd"), &read("/etc/group"))
+            .ok_or_else(|| Failure::new(FailureKind::UnknownUser, format_args!("the sandbox has no user `{wanted}`")))
+    }
+
+    fn parse(wanted: &str, passwd: &str, group: &str) -> Option<Self> {
+        let (wanted, wanted_group) = wanted.split_once(':').map_or((wanted, None), |(user, group)| (user, Some(group)));
+        let listed = rows(passwd).find_map(|row| match row[..] {
+            [name, _, uid, gid, _, home, shell] if wanted == name || wanted == uid => {
+                Some((name, uid, gid, home, shell))
+            }
+            _ => None,
+        });
+        let number = if wanted == "root" { "0" } else { wanted };
+        let (name, uid, gid, home, shell) = listed.unwrap_or((wanted, number, number, "/", "/bin/sh"));
+        let gid = match wanted_group {
+            Some(name) => rows(group).find(|row| row[0] == name).map_or(Some(name), |row| row.get(2).copied())?,
+            None => gid,
+        };
+        let (uid, gid) = (id(uid)?, id(gid)?);
+        let memberships = rows(group).filter(|row| row.get(3).is_some_and(|all| all.split(',').any(|one| one == name)));
+        let groups = [gid].into_iter().chain(memberships.filter_map(|row| id(row[2]))).collect();
+        Some(Self { name: name.into(), home: home.into(), shell: shell.into(), uid, gid, groups })
+    }
+
+    /// Resolves a leading `~`.
+    pub fn expand(&self, path: &str) -> PathBuf {
+        match path.strip_prefix('~') {
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{}{rest}", self.home).into(),
+            _ => path.into(),
+        }
+    }
+
+    /// Switches this process, and its standard streams so that `/dev/stdout` opens, to the user.
+    pub fn become_it(&self) -> Result<(), Failure> {
+        let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
+        if !getuid().is_root() && (uid, gid) == (getuid(), getgid()) {
+            return Ok(());
+        }
+        let switch = || {
+            for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
+                rustix::fs::fchown(stream, Some(uid), Some(gid))?;
+            }
+            set_thread_groups(&self.groups.iter().map(|&gid| Gid::from_raw(gid)).collect::<Vec<_>>())?;
+            set_thread_res_gid(gid, gid, gid)?;
+            set_thread_res_uid(uid, uid, uid)?;
+            // A change of user resets this to the host's default, and this process is still a copy of the agent.
+            set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        };
+        switch().map_err(|_| {
+            let why =
+                format_args!("ids {}:{} of user `{}` do not exist in this sandbox", self.uid, self.gid, self.name);
+            Failure::new(FailureKind::UnmappedUser, why)
+        })
+    }
+}
+
+fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
+    table.lines().map(|line| line.split(':').collect())
+}
+
+/// The largest number is no id: the kernel reads it as "leave unchanged".
+fn id(text: &str) -> Option<u32> {
+    text.parse().ok().filter(|&id| id != u32::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PASSWD: &str = "broken\nuser:x:1000:100::/home/user:/bin/bash\n";
+    const GROUP: &str = "staff:x:50:other,user\nshort\n";
+
+    #[test]
+    fn names_numbers_and_groups_resolve() {
+        let ids = |wanted| User::parse(wanted, PASSWD, GROUP).map(|user| (user.uid, user.groups));
+        assert_eq!(ids("user"), Some((1000, vec![100, 50])));
+        assert_eq!(ids("1000"), ids("user"));
+        assert_eq!(ids("7:staff"), Some((7, vec![50])));
+        assert_eq!(ids("root"), Some((0, vec![0])));
+        for wanted in ["", "nobody", "broken", "user:short", "user:", "4294967295", "-1"] {
+            assert_eq!(ids(wanted), None, "{wanted}");
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! The kernel objects that confine a process: namespaces, cgroups, mounts, seccomp and loop disks.
+//!
+//! Internal. Nearly all of the host's `unsafe` is here. Every mount is made in a sandbox's own namespace or left
+//! detached, and every loop device clears itself, so the kernel frees them when the last user goes.
+
+pub mod cgroup;
+pub mod disk;
+mod error;
+mod mounts;
+mod process;
+mod program;
+mod rootfs;
+mod seccomp;
+mod spawn;
+mod tree;
+pub mod users;
+
+pub use error::Context;
+pub use mounts::supports_id_mapping;
+pub use process::Process;
+pub use program::sealed_program;
+pub use rootfs::{Overlay, RootPlan};
+pub use spawn::{FIRST_HANDLE_FD, Handle, LISTENER_FD, Plan, SPAWNER_ARGUMENT, Spawner, Starting, spawner_main};
+pub use tree::remove_tree;

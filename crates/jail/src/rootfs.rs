@@ -1,0 +1,223 @@
+//! Builds a sandbox's filesystem, in its own mount namespace, and enters it.
+//!
+//! Everything is assembled in a scratch tmpfs with short relative names, so no host path shows in the sandbox's mount
+//! table. Mount points cannot have been swapped for symlinks by an earlier run on the same disk: each is checked.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount_bind, mount_change, unmount};
+use serde::{Deserialize, Serialize};
+
+use crate::Context;
+use crate::mounts::{self, INERT, READ_ONLY};
+use crate::users::IdMap;
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+/// Parts of /proc that describe the host or its other sandboxes.
+const HIDDEN_FILES: [&str; 10] = [
+    "kcore",
+    "kallsyms",
+    "keys",
+    "key-users",
+    "cmdline",
+    "interrupts",
+    "sched_debug",
+    "timer_list",
+    "latency_stats",
+    "sysrq-trigger",
+];
+const HIDDEN_FOLDERS: [&str; 6] = ["acpi", "asound", "scsi", "fs", "bus", "irq"];
+const CPU_INFO: &str = "/sys/devices/system/cpu";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RootPlan {
+    /// The first is `/`. Its layers must hold `dev`, `proc`, `sys` and the others' mount points.
+    pub overlays: Vec<Overlay>,
+    pub shared_memory_mib: u64,
+}
+
+/// Read-only layers under a writable one, which is `NAME/upper` on the sandbox's disk.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overlay {
+    /// `root`, or a folder directly below `/`.
+    pub name: String,
+    /// Host folders, topmost first.
+    pub layers: Vec<PathBuf>,
+    /// Whether the top folder belongs to `user` rather than root.
+    pub for_user: bool,
+    /// Whether the last layer is a folder of the host's own, whose mount Stockade does not choose.
+    pub over_host: bool,
+}
+
+pub(crate) struct Builder<'a> {
+    pub plan: &'a RootPlan,
+    pub ids: IdMap,
+    pub users: BorrowedFd<'a>,
+}
+
+impl Builder<'_> {
+    /// Makes the scratch space at `scratch`, the working folder from here on, and all that needs no disk.
+    pub fn prepare(&self, scratch: &Path) -> io::Result<Parts> {
+        mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
+            .context("make mounts private")?;
+        mounts::filesystem("tmpfs", scratch, MountFlags::NOSUID, "mode=755,size=64k")?;
+        std::env::set_current_dir(scratch)?;
+        for folder in ["disk", "root", "dev", "proc", "sys", "empty"] {
+            fs::create_dir(folder)?;
+        }
+        self.make_dev()?;
+        let sysctl = make_proc()?;
+        make_sys()?;
+        let layers = self.plan.overlays.iter().map(|overlay| self.attach_layers(overlay)).collect::<Result<_, _>>()?;
+        Ok(Parts { layers, sysctl })
+    }
+
+    /// Mounts the overlays on `disk`, and leaves the host's mounts behind.
+    pub fn enter(&self, parts: &Parts, disk: OwnedFd) -> io::Result<()> {
+        if matches!(self.ids, IdMap::Range(_)) {
+            mounts::map_ids(disk.as_fd(), self.users).context("map the disk's ids")?;
+        }
+        mounts::attach(disk.as_fd(), Path::new("disk"))?;
+        for (index, (overlay, layers)) in self.plan.overlays.iter().zip(&parts.layers).enumerate() {
+            let target = if index == 0 { "root".into() } else { mount_point(&overlay.name)? };
+            match layers {
+                Layers::Attached(names) => self.mount_overlay(overlay, names, &target)?,
+                Layers::HostOnly(folder) => mounts::bind(folder, &target, INERT)?,
+            }
+        }
+        for name in ["dev", "proc", "sys"] {
+            rustix::mount::mount_move(name, mount_point(name)?).context(format_args!("mount /{name}"))?;
+        }
+        std::env::set_current_dir("root")?;
+        // This stacks the old root on the new one, from where it is then taken off.
+        rustix::process::pivot_root(".", ".").context("enter the sandbox's root")?;
+        unmount(".", UnmountFlags::DETACH).context("leave the host's mounts")?;
+        std::env::set_current_dir("/")
+    }
+
+    fn attach_layers(&self, overlay: &Overlay) -> io::Result<Layers> {
+        let mut names = Vec::new();
+        for (index, layer) in overlay.layers.iter().enumerate() {
+            let is_host = overlay.over_host && index + 1 == overlay.layers.len();
+            // The kernel answers EINVAL both to a user who would uncover what a mount inside the folder hides, and for
+            // a filesystem without id mapping. The host's folder is then shown read-only, or as owned by nobody.
+            let excused = |error: &io::Error| is_host && error.kind() == io::ErrorKind::InvalidInput;
+            let mount = match mounts::detach(layer, false) {
+                Err(error) if excused(&error) => return Ok(Layers::HostOnly(layer.clone())),
+                result => result?,
+            };
+            if matches!(self.ids, IdMap::Range(_)) {
+                match mounts::map_ids(mount.as_fd(), self.users) {
+                    Err(error) if excused(&error) => {}
+                    result => result.context(format_args!("make an id-mapped mount of {}", layer.display()))?,
+                }
+            }
+            let name = format!("{}.{index}", overlay.name);
+            fs::create_dir(&name)?;
+            mounts::attach(mount.as_fd(), Path::new(&name))?;
+            names.push(name);
+        }
+        Ok(Layers::Attached(names.join(":")))
+    }
+
+    fn mount_overlay(&self, overlay: &Overlay, layers: &str, target: &Path) -> io::Result<()> {
+        let home = format!("disk/{}", overlay.name);
+        let (upper, work) = (format!("{home}/upper"), format!("{home}/work"));
+        if !Path::new(&work).exists() {
+            fs::create_dir_all(&upper).context("prepare the sandbox's disk")?;
+            if overlay.for_user {
+                lchown(&upper, Some(self.ids.user()), Some(self.ids.user()))?;
+            }
+            fs::create_dir(&work).context("prepare the sandbox's disk")?;
+        }
+        // Redirects let a lower folder be renamed; the kernel allows them only to the host's root.
+        let features = if matches!(self.ids, IdMap::Range(_)) { "redirect_dir=on" } else { "userxattr" };
+        let options = format!("lowerdir={layers},upperdir={upper},workdir={work},index=off,metacopy=off,{features}");
+        mounts::filesystem("overlay", target, MountFlags::NODEV, &options)
+    }
+
+    fn make_dev(&self) -> io::Result<()> {
+        let (dev, plain) = (Path::new("dev"), MountFlags::NOSUID | MountFlags::NODEV);
+        mounts::filesystem("tmpfs", dev, plain | MountFlags::NOEXEC, "mode=755,size=64k,nr_inodes=256")?;
+        for device in DEVICES {
+            File::create_new(dev.join(device))?;
+            // A device on a read-only mount still takes writes, but its owner and times cannot change.
+            mounts::bind(&Path::new("/dev").join(device), &dev.join(device), READ_ONLY)?;
+        }
+        for (name, target) in DEVICE_LINKS {
+            symlink(target, dev.join(name))?;
+        }
+        fs::create_dir("dev/pts")?;
+        let terminals = "newinstance,ptmxmode=0666,mode=0620,max=256";
+        mounts::filesystem("devpts", Path::new("dev/pts"), MountFlags::NOSUID | MountFlags::NOEXEC, terminals)?;
+        fs::create_dir("dev/shm")?;
+        // Each file costs the kernel about 1 KiB beyond its data.
+        let options = format!(
+            "mode=1777,size={0}m,nr_inodes={1}",
+            self.plan.shared_memory_mib,
+            self.plan.shared_memory_mib * 128
+        );
+        mounts::filesystem("tmpfs", Path::new("dev/shm"), plain, &options)
+    }
+}
+
+/// What [`Builder::prepare`] made.
+pub(crate) struct Parts {
+    layers: Vec<Layers>,
+    /// A writable view of /proc/sys, which the sandbox sees read-only.
+    pub sysctl: File,
+}
+
+enum Layers {
+    /// Their names in the scratch space, as overlay's `lowerdir` takes them.
+    Attached(String),
+    HostOnly(PathBuf),
+}
+
+fn mount_point(name: &str) -> io::Result<PathBuf> {
+    let path = Path::new("root").join(name);
+    if fs::symlink_metadata(&path).context(format_args!("find /{name}"))?.is_dir() {
+        return Ok(path);
+    }
+    Err(io::Error::other(format!("cannot mount on /{name}: it is not a folder")))
+}
+
+fn make_proc() -> io::Result<File> {
+    let proc = Path::new("proc");
+    mounts::filesystem("proc", proc, MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, "")?;
+    let sysctl = File::open("proc/sys")?;
+    mounts::bind(&proc.join("sys"), &proc.join("sys"), INERT)?;
+    // Binds of this one inherit its being read-only.
+    fs::set_permissions("empty", fs::Permissions::from_mode(0o555))?;
+    mounts::bind(Path::new("empty"), Path::new("empty"), INERT)?;
+    let covers =
+        HIDDEN_FILES.iter().map(|name| ("dev/null", name)).chain(HIDDEN_FOLDERS.iter().map(|it| ("empty", it)));
+    for (cover, name) in covers {
+        match mount_bind(cover, proc.join(name)) {
+            Err(rustix::io::Errno::NOENT) => {}
+            result => result.context(format_args!("hide /proc/{name}"))?,
+        }
+    }
+    Ok(sysctl)
+}
+
+/// Of sysfs, only the description of the processors, which numeric libraries read.
+fn make_sys() -> io::Result<()> {
+    let inside = Path::new(&CPU_INFO[1..]);
+    fs::create_dir_all(inside)?;
+    if Path::new(CPU_INFO).exists() {
+        mounts::bind(Path::new(CPU_INFO), inside, INERT)?;
+    }
+    mounts::bind(Path::new("sys"), Path::new("sys"), INERT)
+}

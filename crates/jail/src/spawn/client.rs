@@ -1,0 +1,132 @@
+//! The server's side of the spawner.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use parking_lot::Mutex;
+
+use super::channel::Channel;
+use super::{Job, Plan, Proceed, Report, SPAWNER_ARGUMENT};
+use crate::disk::Disk;
+use crate::users::subordinate::{self, Subordinate};
+use crate::{Context, Process};
+
+/// All its calls block. It is started again if it dies.
+pub struct Spawner {
+    lock: File,
+    subordinate: Option<Subordinate>,
+    running: Mutex<Running>,
+}
+
+struct Running {
+    jobs: Channel,
+    child: Child,
+}
+
+impl Spawner {
+    /// First waits for an earlier spawner on the same `lock_path`, and every sandbox that it was still setting up, to
+    /// finish. After that no sandbox can appear that this one did not start.
+    pub fn start(lock_path: &Path, subordinate: Option<Subordinate>) -> io::Result<Self> {
+        let lock = File::options().create(true).append(true).open(lock_path)?;
+        lock.lock()?;
+        let running = Mutex::new(Running::launch(&lock, subordinate.as_ref())?);
+        Ok(Self { lock, subordinate, running })
+    }
+
+    /// Begins a sandbox that will execute `program`. It gets on with what needs no disk while the caller makes one.
+    pub fn begin(&self, plan: Plan, program: BorrowedFd, listener: BorrowedFd) -> io::Result<Starting> {
+        Ok(Starting(self.submit(&Job::Start(Box::new(plan)), &[program, listener])?))
+    }
+
+    /// Removes a folder with the spawner's rights, which cover the files of every user in a sandbox.
+    pub fn remove_tree(&self, path: PathBuf) -> io::Result<()> {
+        expect_report(&self.submit(&Job::RemoveTree(path), &[])?).map(drop)
+    }
+
+    fn submit(&self, job: &Job, fds: &[BorrowedFd]) -> io::Result<Channel> {
+        let (ours, theirs) = Channel::pair()?;
+        let fds = [&[theirs.0.as_fd()], fds].concat();
+        let mut running = self.running.lock();
+        if running.child.try_wait()?.is_some() {
+            *running = Running::launch(&self.lock, self.subordinate.as_ref())?;
+        }
+        running.jobs.send(job, &fds).context("reach the spawner")?;
+        Ok(ours)
+    }
+}
+
+impl Running {
+    fn launch(lock: &File, subordinate: Option<&Subordinate>) -> io::Result<Self> {
+        let (jobs, theirs) = Channel::pair()?;
+        let child = Command::new("/proc/self/exe")
+            .arg0("stockade")
+            .arg(SPAWNER_ARGUMENT)
+            .env_clear()
+            .current_dir("/")
+            .process_group(0)
+            .stdin(theirs.0)
+            // It never writes there. Holding the file holds the lock.
+            .stdout(lock.try_clone()?)
+            .stderr(Stdio::null())
+            .spawn()
+            .context("start the spawner")?;
+        let running = Self { jobs, child };
+        expect_report(&running.jobs)?;
+        if !crate::users::is_host_root()? {
+            subordinate::map(running.child.id(), subordinate)?;
+        }
+        running.jobs.send(&Proceed, &[])?;
+        Ok(running)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = rustix::net::shutdown(&self.jobs.0, rustix::net::Shutdown::Both);
+        let _ = self.child.wait();
+    }
+}
+
+/// A sandbox that is being set up.
+pub struct Starting(Channel);
+
+impl Starting {
+    /// Hands over the disk, if there is one, and returns once the agent is executing.
+    pub fn finish(self, disk: Option<&Disk>) -> io::Result<Process> {
+        let pidfd = expect_report(&self.0)?.pop().ok_or_else(|| io::Error::other("the spawner sent no process"))?;
+        // If this fails, the process has ended, and its report says why.
+        let _ = self.0.send(&Proceed, disk.map(Disk::as_fd).as_slice());
+        // Executing closes the channel.
+        match next_report(&self.0)? {
+            None => Ok(Process(pidfd)),
+            Some(_) => Err(io::Error::other("the spawner sent an unexpected report")),
+        }
+    }
+}
+
+impl Drop for Starting {
+    /// Calls off an unfinished start, and waits until it can make nothing more, so the caller can clean up.
+    fn drop(&mut self) {
+        let _ = rustix::net::shutdown(&self.0.0, rustix::net::Shutdown::Write);
+        while let Ok(Some(_)) = self.0.receive::<Report>() {}
+    }
+}
+
+fn next_report(channel: &Channel) -> io::Result<Option<Vec<OwnedFd>>> {
+    match channel.receive()? {
+        Some((Report::Failed { message, disk_full: true }, _)) => {
+            Err(io::Error::new(io::ErrorKind::StorageFull, message))
+        }
+        Some((Report::Failed { message, .. }, _)) => Err(io::Error::other(message)),
+        Some((Report::Cloned | Report::Done, fds)) => Ok(Some(fds)),
+        None => Ok(None),
+    }
+}
+
+fn expect_report(channel: &Channel) -> io::Result<Vec<OwnedFd>> {
+    next_report(channel)?.ok_or_else(|| io::Error::other("the spawner ended"))
+}

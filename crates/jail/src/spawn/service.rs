@@ -1,0 +1,106 @@
+//! The spawner process.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::ExitCode;
+
+use rustix::thread::UnshareFlags;
+
+use super::channel::Channel;
+use super::clone::clone_process;
+use super::init::{Init, Namespaces};
+use super::{Job, Plan, Proceed, Report};
+use crate::{Context, Process};
+
+/// Serves jobs from standard input until the server closes it. Call it before any thread starts.
+pub fn spawner_main() -> ExitCode {
+    let Ok(jobs) = io::stdin().as_fd().try_clone_to_owned().map(Channel) else { return ExitCode::FAILURE };
+    match serve(&jobs) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = jobs.send(&Report::from(&error), &[]);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve(jobs: &Channel) -> io::Result<()> {
+    if fs::read_dir("/proc/self/task")?.count() != 1 {
+        return Err(io::Error::other("the spawner has more than one thread"));
+    }
+    let _ = rustix::thread::set_name(c"stockade-spawn");
+    // SAFETY: ignoring a signal installs no handler. For this one it makes the kernel reap our children.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+    if !crate::users::is_host_root()? {
+        // SAFETY: the descriptor table stays as it is.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }.context("create a user namespace")?;
+    }
+    jobs.send(&Report::Done, &[])?;
+    jobs.receive::<Proceed>()?;
+
+    while let Some((job, fds)) = jobs.receive::<Job>()? {
+        let mut fds = fds.into_iter();
+        let Some(reports) = fds.next().map(Channel) else { continue };
+        let result = match (job, fds.next(), fds.next()) {
+            (Job::Start(plan), Some(program), Some(listener)) => start(&plan, &reports, program, listener),
+            (Job::RemoveTree(path), ..) => {
+                let remove = || {
+                    let report = crate::remove_tree(&path).map_or_else(|error| Report::from(&error), |()| Report::Done);
+                    let _ = reports.send(&report, &[]);
+                };
+                // SAFETY: the spawner has one thread.
+                unsafe { clone_process(0, None, remove) }.map(drop)
+            }
+            _ => Err(io::Error::other("a job lacks its descriptors")),
+        };
+        if let Err(error) = result {
+            let _ = reports.send(&Report::from(&error), &[]);
+        }
+    }
+    Ok(())
+}
+
+fn start(plan: &Plan, reports: &Channel, program: OwnedFd, listener: OwnedFd) -> io::Result<()> {
+    plan.cgroup.create()?;
+    let namespaces = make_namespaces(plan)?;
+    plan.cgroup.divide(plan.caps)?;
+    let init = Init { plan, namespaces, reports, program, listener };
+    let agent_cgroup = plan.cgroup.agent();
+    // SAFETY: the spawner has one thread.
+    let cloned =
+        unsafe { clone_process(libc::CLONE_NEWNS | libc::CLONE_NEWPID, agent_cgroup.unified(), || init.run()) };
+    let (pid, process) = cloned.context("create mount and PID namespaces")?;
+    // The process goes no further than its mounts until the server has heard of it, so none runs unrecorded.
+    Process::record(&plan.dir, pid)?;
+    reports.send(&Report::Cloned, &[process.as_fd()])
+}
+
+/// Makes the namespaces that must exist before the sandbox's process does, through a child that only waits.
+///
+/// Id-mapped mounts need the user namespace while their maker is still outside it. And on v2, a cgroup namespace that
+/// spans both agent and workload can only be made from their parent cgroup, before that is divided.
+fn make_namespaces(plan: &Plan) -> io::Result<Namespaces> {
+    let unified = plan.cgroup.unified();
+    let flags = libc::CLONE_NEWUSER | if unified.is_some() { libc::CLONE_NEWCGROUP } else { 0 };
+    let (ours, theirs) = io::pipe()?;
+    let mut ours = Some(ours);
+    let mut theirs = Some(theirs);
+    let wait = || {
+        drop(theirs.take());
+        let _ = ours.take().map(|pipe| rustix::io::read(pipe, &mut [0]));
+    };
+    // SAFETY: the spawner has one thread.
+    let (pid, child) = unsafe { clone_process(flags, unified, wait) }.context("create a user namespace")?;
+    let proc = format!("/proc/{}", pid.as_raw_nonzero());
+    for table in ["uid_map", "gid_map"] {
+        fs::write(format!("{proc}/{table}"), plan.ids.table()).context("map a user namespace")?;
+    }
+    let open = |name| File::open(format!("{proc}/ns/{name}"));
+    let namespaces = Namespaces { users: open("user")?, cgroup: unified.map(|_| open("cgroup")).transpose()? };
+    drop(theirs);
+    if unified.is_some() && !child.ends_within(10) {
+        return Err(io::Error::other("the namespace helper did not end"));
+    }
+    Ok(namespaces)
+}

@@ -1,0 +1,63 @@
+//! The tiers: what runs a sandbox, and the link to the agent inside it. Internal.
+#![forbid(unsafe_code)]
+
+mod container;
+pub mod link;
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+pub use container::{Check, Container, Verdict, diagnose, mend};
+pub use stockade_jail::cgroup::Caps;
+pub use stockade_jail::{Overlay, SPAWNER_ARGUMENT, remove_tree, spawner_main};
+
+/// The [`Overlay`] that holds a sandbox's workspace.
+pub const WORKSPACE: &str = "workspace";
+
+/// What a sandbox is made of.
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub overlays: Vec<Overlay>,
+    pub caps: Caps,
+    pub disk_mib: u64,
+}
+
+/// What a tier can do on this host.
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    pub limits_cpus: bool,
+    pub limits_memory: bool,
+    pub limits_disk: bool,
+    pub limits_pids: bool,
+    /// The uid and gid that files in a layer need in order to be `user`'s. Without one, the server's own are.
+    pub layer_user: Option<u32>,
+}
+
+/// A tier. Each sandbox has a folder, `dir`, where the tier keeps all that it needs to find the sandbox again.
+///
+/// Every call may block.
+pub trait Runtime: Send + Sync {
+    fn capabilities(&self) -> Capabilities;
+
+    /// Starts a sandbox, on the disk in `dir` if there is one. After a failure, call `stop` or `remove`.
+    fn start(&self, dir: &Path, spec: &Spec) -> io::Result<Box<dyn Machine>>;
+
+    /// The sandbox that an earlier server left running in `dir`.
+    fn adopt(&self, dir: &Path) -> io::Result<Option<Box<dyn Machine>>>;
+
+    /// Ends every process of the sandbox, whatever state it is in, and flushes its disk.
+    fn stop(&self, dir: &Path, machine: Option<Box<dyn Machine>>) -> io::Result<()>;
+
+    /// Ends every process of the sandbox, whatever state it is in, and removes `dir`.
+    fn remove(&self, dir: &Path, machine: Option<Box<dyn Machine>>) -> io::Result<()>;
+
+    /// Whether anything was written to the workspace, as seen from outside the guest.
+    fn workspace_changed(&self, dir: &Path) -> io::Result<bool>;
+}
+
+/// A running sandbox. Dropping this leaves it running, for the next server to adopt.
+pub trait Machine: Send + Sync + std::any::Any {
+    /// A new connection to the agent.
+    fn connect(&self) -> io::Result<UnixStream>;
+}

@@ -1,0 +1,187 @@
+//! An instance is a sandbox's folder and, while it runs, its machine. It has an owner once a sandbox takes it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use stockade_api::{Code, Error, Limits, Result, SandboxId, random_hex};
+use stockade_runtime::link::Link;
+use stockade_runtime::{Caps, Machine, Overlay, Runtime, Spec, Verdict, WORKSPACE, diagnose};
+
+use crate::template::HostTemplate;
+use crate::workspace::Layer;
+use crate::{ByteStream, blocking, space};
+
+/// A symlink whose target is the sandbox's id.
+const OWNER: &str = "owner";
+
+pub struct Factory {
+    pub runtime: Box<dyn Runtime>,
+    pub template: HostTemplate,
+    pub data_dir: PathBuf,
+    pub headroom: u64,
+}
+
+impl Factory {
+    pub fn require_space(&self) -> Result<()> {
+        space::require(&self.data_dir, 0, self.headroom)
+    }
+
+    /// Fails an upload that outgrows the sandbox's disk, enforced or not, or eats into the host's headroom.
+    pub fn metered(self: &Arc<Self>, content: ByteStream, limit_mib: u64) -> ByteStream {
+        let (factory, mut total) = (self.clone(), 0u64);
+        let check = move |chunk: Result<bytes::Bytes>| {
+            let chunk = chunk?;
+            total += chunk.len() as u64;
+            if total >> 20 >= limit_mib {
+                let message = format!("the file is larger than the sandbox's disk of {limit_mib} MiB");
+                return Err(Error::new(Code::DiskFull, message, "create the sandbox with a larger `disk_mib`"));
+            }
+            factory.require_space().map(|()| chunk)
+        };
+        content.map(check).boxed()
+    }
+
+    /// Every instance's folder, with its owner.
+    pub fn list(&self) -> io::Result<Vec<(PathBuf, Option<SandboxId>)>> {
+        let describe = |entry: io::Result<fs::DirEntry>| {
+            let dir = entry?.path();
+            match fs::read_link(dir.join(OWNER)) {
+                Ok(owner) => Ok((dir, owner.to_str().and_then(|id| id.parse().ok()))),
+                Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                    Ok((dir, None))
+                }
+                Err(error) => Err(error),
+            }
+        };
+        fs::read_dir(self.data_dir.join("sandboxes"))?.map(describe).collect()
+    }
+
+    /// A running instance with no owner.
+    pub async fn create(self: &Arc<Self>, limits: Limits, workspace: Option<&Layer>) -> Result<Instance> {
+        let instance = Instance::at(self.clone(), self.data_dir.join("sandboxes").join(random_hex(8)?));
+        match instance.start(limits, workspace).await {
+            Ok(()) => Ok(instance),
+            Err(error) => {
+                instance.discard().await;
+                Err(error)
+            }
+        }
+    }
+
+    fn start(&self, dir: &Path, limits: Limits, workspace: Option<PathBuf>) -> io::Result<Box<dyn Machine>> {
+        fs::create_dir_all(dir)?;
+        let mut overlays = self.template.overlays(workspace.is_some())?;
+        overlays.extend(workspace.map(|files| Overlay {
+            name: WORKSPACE.into(),
+            layers: vec![files],
+            for_user: true,
+            over_host: false,
+        }));
+        let caps = Caps { cpus: limits.cpus, memory_bytes: limits.memory_mib << 20, pids: limits.pids };
+        self.runtime.start(dir, &Spec { overlays, caps, disk_mib: limits.disk_mib })
+    }
+}
+
+/// Explains a failure to start by what the host lacks, if it lacks something.
+pub fn unsupported(data_dir: &Path, error: &io::Error) -> Error {
+    if error.kind() == io::ErrorKind::StorageFull {
+        return Error::data_disk_full(error);
+    }
+    let checks = diagnose(data_dir).unwrap_or_default();
+    let cause = checks.into_iter().find(|check| check.verdict == Verdict::Failed);
+    let hint = cause.and_then(|check| Some(format!("{}: {}", check.detail, check.remedy?)));
+    let hint = hint.unwrap_or_else(|| "run `stockade doctor` on the server's host".into());
+    Error::new(Code::HostUnsupported, format!("this host cannot start a sandbox: {error}"), hint)
+}
+
+pub struct Instance {
+    factory: Arc<Factory>,
+    dir: PathBuf,
+    machine: Mutex<Option<Box<dyn Machine>>>,
+    link: Mutex<Option<Arc<Link>>>,
+}
+
+impl Instance {
+    pub fn at(factory: Arc<Factory>, dir: PathBuf) -> Self {
+        Self { factory, dir, machine: Mutex::default(), link: Mutex::default() }
+    }
+
+    pub fn link(&self) -> Option<Arc<Link>> {
+        self.link.lock().clone()
+    }
+
+    pub fn assign(&self, owner: &SandboxId) -> Result<()> {
+        std::os::unix::fs::symlink(owner.as_str(), self.dir.join(OWNER))
+            .map_err(|error| Error::data_io("record the sandbox's owner", &error))
+    }
+
+    pub async fn start(&self, limits: Limits, workspace: Option<&Layer>) -> Result<()> {
+        let workspace = workspace.map(Layer::files);
+        let start = move |factory: &Factory, dir: &Path| {
+            factory.start(dir, limits, workspace).map_err(|error| unsupported(&factory.data_dir, &error))
+        };
+        self.connect(self.with_factory(start).await??).await.map_err(Error::internal)
+    }
+
+    /// Returns whether it is running. If not, what is left of its last run is cleared away.
+    pub async fn adopt(&self) -> bool {
+        let found = self.with_factory(|factory, dir| factory.runtime.adopt(dir)).await;
+        let adopted = match found {
+            Ok(Ok(Some(machine))) => self.connect(machine).await.is_ok(),
+            _ => false,
+        };
+        if !adopted && let Err(error) = self.stop().await {
+            tracing::error!(dir = %self.dir.display(), %error, "cannot clear up after a sandbox");
+        }
+        adopted
+    }
+
+    pub async fn stop(&self) -> Result<()> {
+        let machine = self.let_go();
+        let stopped = self.with_factory(|factory, dir| factory.runtime.stop(dir, machine)).await?;
+        stopped.map_err(|error| Error::data_io("stop the sandbox", &error))
+    }
+
+    pub async fn remove(&self) -> Result<()> {
+        let machine = self.let_go();
+        let removed = self.with_factory(|factory, dir| factory.runtime.remove(dir, machine)).await?;
+        removed.map_err(|error| Error::data_io("remove the sandbox", &error))
+    }
+
+    /// Removes an instance that nobody waits for. If that fails, the next server tries again.
+    pub async fn discard(self) {
+        if let Err(error) = self.remove().await {
+            tracing::error!(dir = %self.dir.display(), %error, "cannot remove an unowned sandbox");
+        }
+    }
+
+    pub async fn workspace_changed(&self) -> bool {
+        !matches!(self.with_factory(|factory, dir| factory.runtime.workspace_changed(dir)).await, Ok(Ok(false)))
+    }
+
+    async fn connect(&self, machine: Box<dyn Machine>) -> io::Result<()> {
+        let socket = machine.connect();
+        *self.machine.lock() = Some(machine);
+        let link = Link::establish(socket?).await?;
+        *self.link.lock() = Some(Arc::new(link));
+        Ok(())
+    }
+
+    fn let_go(&self) -> Option<Box<dyn Machine>> {
+        if let Some(link) = self.link.lock().take() {
+            link.close();
+        }
+        self.machine.lock().take()
+    }
+
+    async fn with_factory<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Factory, &Path) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (factory, dir) = (self.factory.clone(), self.dir.clone());
+        blocking(move || work(&factory, &dir)).await
+    }
+}

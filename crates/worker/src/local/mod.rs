@@ -1,0 +1,271 @@
+//! The worker for this host.
+
+mod admission;
+mod guest;
+mod instance;
+mod pool;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use admission::Admission;
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use guest::Guest;
+use instance::{Factory, Instance};
+use parking_lot::Mutex;
+use pool::Pool;
+use stockade_api::{Code, Error, HOST_TEMPLATE, Limit, Limits, ProcessId, Result, SandboxId, Tier, Workspace};
+use stockade_runtime::{Container, Runtime};
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::template::HostTemplate;
+use crate::workspace::{Layer, Workspaces};
+use crate::{Blueprint, ByteStream, Command, FileRef, Offer, Presence, Started, Upload, Worker, blocking};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How many sandboxes wait, started, for a create with `pool_limits` and no workspace.
+    pub pool: usize,
+    pub pool_limits: Limits,
+    pub max_running: usize,
+    pub max_waiting: usize,
+    pub headroom_mib: u64,
+}
+
+pub struct LocalWorker {
+    offer: Offer,
+    factory: Arc<Factory>,
+    admission: Admission,
+    pool: Pool,
+    workspaces: Arc<Workspaces>,
+    sandboxes: Mutex<HashMap<SandboxId, Arc<Sandbox>>>,
+}
+
+struct Sandbox {
+    instance: Instance,
+    blueprint: Blueprint,
+    /// Holding it keeps the layer from being pruned.
+    workspace: Option<Layer>,
+    /// Its place among the running sandboxes.
+    slot: Mutex<Option<OwnedSemaphorePermit>>,
+}
+
+impl LocalWorker {
+    /// The caller must hold the lock on `data_dir`, which is an absolute path, and have started no child process.
+    pub fn open(data_dir: &Path, settings: Settings) -> Result<Self> {
+        let failed = |error: io::Error| Error::data_io("prepare the data directory", &error);
+        for folder in ["run", "sandboxes", "templates", "workspaces"] {
+            fs::create_dir_all(data_dir.join(folder)).map_err(failed)?;
+        }
+        let runtime = Container::new(&data_dir.join("run")).map_err(|error| instance::unsupported(data_dir, &error))?;
+        let able = runtime.capabilities();
+        let template = HostTemplate::new(data_dir, able.layer_user)?;
+        let enforced = [able.limits_cpus, able.limits_memory, able.limits_disk, able.limits_pids];
+        let limits = [Limit::Cpus, Limit::MemoryMib, Limit::DiskMib, Limit::Pids].into_iter().zip(enforced);
+        let offer = Offer {
+            worker: "local".into(),
+            tiers: vec![Tier::Container],
+            templates: vec![HOST_TEMPLATE.into()],
+            unenforced: limits.filter(|(_, enforced)| !enforced).map(|(limit, _)| limit).collect(),
+            largest: largest_limits(data_dir).map_err(failed)?,
+        };
+        let headroom = settings.headroom_mib.saturating_mul(1 << 20);
+        let factory = Arc::new(Factory { runtime: Box::new(runtime), template, data_dir: data_dir.into(), headroom });
+        Ok(Self {
+            offer,
+            admission: Admission::new(settings.max_running, settings.max_waiting),
+            pool: Pool::new(factory.clone(), settings.pool, settings.pool_limits),
+            workspaces: Arc::new(
+                Workspaces::open(data_dir.join("workspaces"), able.layer_user, headroom).map_err(failed)?,
+            ),
+            sandboxes: Mutex::default(),
+            factory,
+        })
+    }
+
+    fn find(&self, id: &SandboxId) -> Result<Arc<Sandbox>> {
+        self.sandboxes.lock().get(id).cloned().ok_or_else(|| Error::sandbox_not_found(id))
+    }
+
+    fn guest(&self, id: &SandboxId) -> Result<Guest> {
+        let sandbox = self.find(id)?;
+        Guest::new(id.clone(), sandbox.instance.link(), sandbox.blueprint.workspace.is_some())
+    }
+
+    fn insert(
+        &self,
+        instance: Instance,
+        blueprint: Blueprint,
+        workspace: Option<Layer>,
+        slot: Option<OwnedSemaphorePermit>,
+    ) {
+        let id = blueprint.id.clone();
+        self.sandboxes.lock().insert(id, Arc::new(Sandbox { instance, blueprint, workspace, slot: Mutex::new(slot) }));
+    }
+
+    fn layer(&self, blueprint: &Blueprint) -> Result<Option<Layer>> {
+        blueprint.workspace.as_ref().map(|id| self.workspaces.hold(&blueprint.project, id)).transpose()
+    }
+
+    async fn recover(&self, dir: PathBuf, blueprint: Option<Blueprint>) -> Option<(SandboxId, Presence)> {
+        let instance = Instance::at(self.factory.clone(), dir);
+        let Some(blueprint) = blueprint else {
+            instance.discard().await;
+            return None;
+        };
+        let is_running = instance.adopt().await;
+        let found = (blueprint.id.clone(), if is_running { Presence::Running } else { Presence::DiskOnly });
+        let slot = is_running.then(|| self.admission.force_slot()).flatten();
+        let workspace = self.layer(&blueprint).ok().flatten();
+        self.insert(instance, blueprint, workspace, slot);
+        Some(found)
+    }
+}
+
+fn largest_limits(data_dir: &Path) -> io::Result<Limits> {
+    let (memory, disk) = (rustix::system::sysinfo(), rustix::fs::statvfs(data_dir)?);
+    Ok(Limits {
+        cpus: std::thread::available_parallelism()?.get().max(64) as f64,
+        memory_mib: (memory.totalram * u64::from(memory.mem_unit)) >> 20,
+        disk_mib: (disk.f_blocks * disk.f_frsize) >> 20,
+        pids: 32768,
+    })
+}
+
+#[async_trait]
+impl Worker for LocalWorker {
+    fn offer(&self) -> &Offer {
+        &self.offer
+    }
+
+    async fn reconcile(&self, keep: Vec<Blueprint>) -> Result<Vec<(SandboxId, Presence)>> {
+        let mut wanted: HashMap<SandboxId, Blueprint> = keep.into_iter().map(|it| (it.id.clone(), it)).collect();
+        let on_disk = self.factory.list().map_err(|error| Error::data_io("list sandboxes", &error))?;
+        let mut pending: Vec<_> =
+            on_disk.into_iter().map(|(dir, owner)| (dir, owner.and_then(|id| wanted.remove(&id)))).collect();
+        let mut found = Vec::new();
+        while !pending.is_empty() {
+            let batch = pending.split_off(pending.len().saturating_sub(32));
+            found
+                .extend(join_all(batch.into_iter().map(|(dir, it)| self.recover(dir, it))).await.into_iter().flatten());
+        }
+        let (factory, workspaces) = (self.factory.clone(), self.workspaces.clone());
+        let none_running = found.iter().all(|(_, presence)| *presence != Presence::Running);
+        blocking(move || {
+            workspaces.prune();
+            if none_running {
+                factory.template.prune();
+            }
+        })
+        .await?;
+        self.pool.start();
+        found.extend(wanted.into_keys().map(|id| (id, Presence::Missing)));
+        Ok(found)
+    }
+
+    async fn create(&self, blueprint: Blueprint) -> Result<()> {
+        let slot = self.admission.slot()?;
+        self.factory.require_space()?;
+        let workspace = self.layer(&blueprint)?;
+        if let Some(layer) = workspace.as_ref().filter(|layer| layer.size_bytes >> 20 >= blueprint.limits.disk_mib) {
+            let (size, disk) = (layer.size_bytes >> 20, blueprint.limits.disk_mib);
+            let message = format!("the workspace takes {size} MiB, and the sandbox's disk is limited to {disk} MiB");
+            return Err(Error::new(Code::TooLarge, message, "raise `disk_mib`, or leave files out with .gitignore"));
+        }
+        let instance = match workspace.is_none().then(|| self.pool.take(&blueprint.limits)).flatten() {
+            Some(instance) => instance,
+            None => {
+                let _turn = self.admission.turn().await?;
+                self.factory.create(blueprint.limits, workspace.as_ref()).await?
+            }
+        };
+        if let Err(error) = instance.assign(&blueprint.id) {
+            instance.discard().await;
+            return Err(error);
+        }
+        self.insert(instance, blueprint, workspace, Some(slot));
+        Ok(())
+    }
+
+    async fn stop(&self, id: &SandboxId) -> Result<()> {
+        let sandbox = self.find(id)?;
+        sandbox.instance.stop().await?;
+        *sandbox.slot.lock() = None;
+        Ok(())
+    }
+
+    async fn start(&self, id: &SandboxId) -> Result<()> {
+        // A stop that failed may have left it running.
+        self.stop(id).await?;
+        let sandbox = self.find(id)?;
+        let (slot, _turn) = (self.admission.slot()?, self.admission.turn().await?);
+        if let Err(error) =
+            sandbox.instance.start(sandbox.blueprint.limits, self.layer(&sandbox.blueprint)?.as_ref()).await
+        {
+            sandbox.instance.stop().await?;
+            return Err(error);
+        }
+        *sandbox.slot.lock() = Some(slot);
+        Ok(())
+    }
+
+    async fn delete(&self, id: &SandboxId) -> Result<()> {
+        if let Ok(sandbox) = self.find(id) {
+            sandbox.instance.remove().await?;
+            self.sandboxes.lock().remove(id);
+        }
+        Ok(())
+    }
+
+    async fn lost(&self) -> Vec<SandboxId> {
+        let sandboxes = self.sandboxes.lock();
+        let lost = sandboxes.iter().filter(|(_, it)| it.instance.link().is_some_and(|link| link.is_closed()));
+        lost.map(|(id, _)| id.clone()).collect()
+    }
+
+    async fn is_busy(&self, id: &SandboxId) -> bool {
+        match self.guest(id) {
+            Ok(guest) => guest.is_busy().await,
+            Err(_) => false,
+        }
+    }
+
+    async fn workspace_changed(&self, id: &SandboxId) -> bool {
+        match self.find(id) {
+            Ok(sandbox) if sandbox.workspace.is_some() => sandbox.instance.workspace_changed().await,
+            _ => false,
+        }
+    }
+
+    async fn exec(&self, id: &SandboxId, command: Command) -> Result<Started> {
+        self.guest(id)?.exec(command, self.factory.template.environment()).await
+    }
+
+    async fn write_stdin(&self, id: &SandboxId, process: &ProcessId, input: ByteStream, close: bool) -> Result<()> {
+        self.guest(id)?.write_stdin(process, input, close).await
+    }
+
+    async fn signal(&self, id: &SandboxId, process: &ProcessId, signal: i32) -> Result<()> {
+        self.guest(id)?.signal(process, signal).await
+    }
+
+    async fn read_file(&self, id: &SandboxId, file: FileRef) -> Result<ByteStream> {
+        self.guest(id)?.read_file(file).await
+    }
+
+    async fn write_file(&self, id: &SandboxId, file: FileRef, content: ByteStream) -> Result<()> {
+        let limit_mib = self.find(id)?.blueprint.limits.disk_mib;
+        self.guest(id)?.write_file(file, self.factory.metered(content, limit_mib)).await
+    }
+
+    async fn add_workspace(&self, upload: Upload, archive: ByteStream) -> Result<Workspace> {
+        self.workspaces.clone().add(upload, archive).await
+    }
+
+    async fn shut_down(&self) {
+        self.pool.drain().await;
+    }
+}

@@ -1,0 +1,103 @@
+//! The `host` template's `/etc`: a few generated files, and copies of what the host's programs cannot do without.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::PATH;
+use super::tree::Tree;
+
+/// Copied if everyone on the host may read them. Nothing here holds accounts, keys, mirrors or proxies.
+const COPIED: &[&str] = &[
+    "alternatives",
+    "ld.so.cache",
+    "ld.so.conf",
+    "ld.so.conf.d",
+    "os-release",
+    "debian_version",
+    "localtime",
+    "timezone",
+    "locale.alias",
+    "mime.types",
+    "protocols",
+    "services",
+    "inputrc",
+    "terminfo",
+    "fonts",
+    "ssl/openssl.cnf",
+    "ssl/certs/ca-certificates.crt",
+    "ssl/certs/java",
+    "ssl/cert.pem",
+    "ca-certificates/extracted",
+    "pki/ca-trust/extracted",
+    "pki/tls/cert.pem",
+    "pki/tls/certs/ca-bundle.crt",
+    "pki/tls/openssl.cnf",
+    "crypto-policies",
+];
+/// For each folder with such a prefix, such as `java-17-openjdk`, these parts of it.
+const COPIED_BY_VERSION: &[(&str, &[&str])] =
+    &[("java", &["jvm-amd64.cfg", "jvm-arm64.cfg", "logging.properties", "security"]), ("python3", &["debian_config"])];
+
+const GENERATED: &[(&str, u32, &str)] = &[
+    (
+        "passwd",
+        0o644,
+        "root:x:0:0:root:/root:/bin/bash\nuser:x:1000:1000:user:/home/user:/bin/bash\n\
+         nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n",
+    ),
+    ("group", 0o644, "root:x:0:\nuser:x:1000:\nnogroup:x:65534:\n"),
+    ("shadow", 0o600, "root:*:::::::\nuser:*:::::::\nnobody:*:::::::\n"),
+    ("hostname", 0o644, "sandbox\n"),
+    ("hosts", 0o644, "127.0.0.1 localhost\n127.0.1.1 sandbox\n::1 localhost ip6-localhost\n"),
+    ("host.conf", 0o644, "multi on\n"),
+    ("resolv.conf", 0o644, "nameserver 127.0.0.1\n"),
+    ("nsswitch.conf", 0o644, "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"),
+    ("shells", 0o644, "/bin/sh\n/bin/bash\n"),
+    ("sudoers", 0o440, "Defaults !use_pty\nroot ALL=(ALL:ALL) ALL\nuser ALL=(ALL:ALL) NOPASSWD: ALL\n"),
+    (
+        "pam.d/other",
+        0o644,
+        "auth sufficient pam_rootok.so\nauth required pam_deny.so\naccount required pam_permit.so\n\
+         session required pam_permit.so\n",
+    ),
+    (
+        "pam.d/sudo",
+        0o644,
+        "auth required pam_permit.so\naccount required pam_permit.so\nsession required pam_permit.so\n",
+    ),
+];
+
+pub fn fill(tree: &mut Tree, etc: &Path) {
+    let host = Path::new("/etc");
+    for name in COPIED {
+        copy(tree, &host.join(name), &etc.join(name));
+    }
+    for entry in fs::read_dir(host).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let kinds =
+            COPIED_BY_VERSION.iter().filter(|(prefix, _)| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
+        for part in kinds.flat_map(|(_, parts)| *parts) {
+            copy(tree, &entry.path().join(part), &etc.join(&name).join(part));
+        }
+    }
+    for (name, mode, text) in GENERATED {
+        tree.file(etc.join(name), *mode, text.as_bytes().to_vec());
+    }
+    tree.file(etc.join("profile"), 0o644, format!("export PATH=\"${{PATH:-{PATH}}}\"\n").into());
+    tree.link(etc.join("mtab"), "../proc/self/mounts");
+}
+
+/// Symlinks stay symlinks, so they resolve inside the sandbox.
+fn copy(tree: &mut Tree, from: &Path, to: &Path) {
+    let Ok(metadata) = fs::symlink_metadata(from) else { return };
+    if metadata.is_symlink() {
+        let _ = fs::read_link(from).map(|target| tree.link(to, target));
+    } else if metadata.is_dir() && metadata.mode() & 0o005 == 0o005 {
+        for entry in fs::read_dir(from).into_iter().flatten().flatten() {
+            copy(tree, &entry.path(), &to.join(entry.file_name()));
+        }
+    } else if metadata.is_file() && metadata.mode() & 0o004 != 0 {
+        let _ = fs::read(from).map(|content| tree.file(to, 0o644, content));
+    }
+}
