@@ -36,6 +36,7 @@ pub enum Code {
     DiskFull,
     DataDiskFull,
     HostUnsupported,
+    DataDirInUse,
     Unreachable,
     #[serde(other)]
     Internal,
@@ -55,7 +56,7 @@ impl Code {
             TooLarge => 413,
             QuotaExceeded | ServerFull => 429,
             Internal => 500,
-            HostUnsupported | Unreachable => 503,
+            HostUnsupported | DataDirInUse | Unreachable => 503,
             DiskFull | DataDiskFull => 507,
         }
     }

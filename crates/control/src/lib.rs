@@ -1,1 +1,101 @@
+//! The one path from any front door to a sandbox: authenticate, decide, record the intent, act, record the outcome.
+//!
+//! Internal. Every operation takes a [`Caller`], which only authentication produces, and runs to its end even if the
+//! client goes away.
+#![forbid(unsafe_code)]
 
+mod auth;
+mod create;
+mod exec;
+mod files;
+mod keys;
+mod lifecycle;
+mod locks;
+mod operation;
+mod reaper;
+mod sandboxes;
+mod validate;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use auth::Caller;
+pub use exec::Execution;
+use stockade_api::{ApiKey, Error, Limits, LimitsRequest, Result};
+use stockade_store::Store;
+use stockade_worker::Worker;
+pub use stockade_worker::{ByteStream, FileRef};
+
+#[derive(Clone)]
+pub struct Settings {
+    pub admin_key: Option<ApiKey>,
+    pub default_limits: Limits,
+    /// Where one is not given, the worker's own bound applies.
+    pub max_limits: LimitsRequest,
+    pub default_idle_s: u64,
+    pub keep_operations: Duration,
+}
+
+#[derive(Clone)]
+pub struct Control(Arc<Shared>);
+
+/// What every clone of a [`Control`] shares.
+pub struct Shared {
+    store: Store,
+    worker: Arc<dyn Worker>,
+    settings: Settings,
+    largest: Limits,
+    admin_hash: Option<String>,
+    locks: locks::Locks,
+}
+
+impl std::ops::Deref for Control {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Control {
+    /// Reconciles the store with the worker, then keeps the timers running.
+    pub async fn start(store: Store, worker: Arc<dyn Worker>, settings: Settings) -> Result<Self> {
+        let (host, defaults) = (worker.offer().largest, settings.default_limits);
+        let largest = settings.max_limits.or(Limits {
+            cpus: host.cpus.max(defaults.cpus),
+            memory_mib: host.memory_mib.max(defaults.memory_mib),
+            disk_mib: host.disk_mib.max(defaults.disk_mib),
+            pids: host.pids.max(defaults.pids),
+        });
+        validate::limits(&defaults, &largest).map_err(|error| Error {
+            message: format!("in the default limits, {}", error.message),
+            hint: "change `[limits]` or `[max_limits]` in the configuration".into(),
+            ..error
+        })?;
+        let admin_hash = settings.admin_key.as_ref().map(auth::hash);
+        let control =
+            Self(Arc::new(Shared { store, worker, settings, largest, admin_hash, locks: Default::default() }));
+        control.reconcile().await?;
+        tokio::spawn(control.clone().reap());
+        Ok(control)
+    }
+
+    /// Whether any sandbox runs or has a deadline.
+    pub async fn has_work(&self) -> Result<bool> {
+        self.store.has_pending().await
+    }
+
+    /// Sandboxes keep running, for the next server.
+    pub async fn shut_down(&self) {
+        self.worker.shut_down().await;
+    }
+
+    /// Runs `work` on a task of its own, so that a client's leaving cannot cut it short.
+    async fn to_the_end<T, F>(&self, work: impl FnOnce(Self) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        tokio::spawn(work(self.clone())).await.map_err(Error::internal)?
+    }
+}

@@ -4,6 +4,7 @@
 //! detached, and every loop device clears itself, so the kernel frees them when the last user goes.
 
 pub mod cgroup;
+mod daemon;
 pub mod disk;
 mod error;
 mod mounts;
@@ -15,6 +16,7 @@ mod spawn;
 mod tree;
 pub mod users;
 
+pub use daemon::leave_caller;
 pub use error::Context;
 pub use mounts::supports_id_mapping;
 pub use process::Process;

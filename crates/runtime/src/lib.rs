@@ -10,7 +10,7 @@ use std::path::Path;
 
 pub use container::{Check, Container, Verdict, diagnose, mend};
 pub use stockade_jail::cgroup::Caps;
-pub use stockade_jail::{Overlay, SPAWNER_ARGUMENT, remove_tree, spawner_main};
+pub use stockade_jail::{Overlay, SPAWNER_ARGUMENT, leave_caller, remove_tree, spawner_main};
 
 /// The [`Overlay`] that holds a sandbox's workspace.
 pub const WORKSPACE: &str = "workspace";

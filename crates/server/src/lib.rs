@@ -1,1 +1,138 @@
+//! The server: front doors that only translate, over `control`. Internal.
+#![forbid(unsafe_code)]
 
+mod config;
+mod data_dir;
+mod listen;
+mod rest;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use config::{Config, LogFormat};
+use data_dir::DataDir;
+use listen::Connections;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use stockade_api::{ApiKey, Error, Result};
+use stockade_control::Control;
+use stockade_store::Store;
+use stockade_worker::LocalWorker;
+pub use stockade_worker::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend, spawner_main};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 7700);
+
+/// Each of these that is given wins over the configuration file.
+pub struct Options {
+    pub data_dir: PathBuf,
+    pub config: Option<PathBuf>,
+    pub listen: Option<SocketAddr>,
+    pub pool: Option<usize>,
+    pub admin_key: Option<ApiKey>,
+    /// Serve the local socket only, and end when there is nothing to do.
+    pub on_demand: bool,
+}
+
+/// Serves until a signal ends it. Sandboxes keep running. The process must have no child yet.
+pub async fn serve(options: Options) -> Result<()> {
+    let config = Config::load(options.config.as_deref(), &options.data_dir)?;
+    start_logging(&config);
+    // Each sandbox takes three descriptors.
+    let files = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files });
+    let [mut terminate, mut interrupt] =
+        [SignalKind::terminate(), SignalKind::interrupt()].map(signal).map(|it| it.ok());
+
+    let data_dir = DataDir::claim(&options.data_dir)?;
+    let control = start_control(data_dir.path(), &config, &options).await?;
+    let connections = Connections::new(rest::router(control.clone(), config.max_json_bytes));
+    let served = async {
+        let tcp = if options.on_demand { None } else { bind_tcp(&control, options.listen.or(config.listen)).await? };
+        let local = data_dir.bind()?;
+        let url = tcp.as_ref().and_then(|tcp| tcp.local_addr().ok()).map(|address| format!("http://{address}"));
+        tracing::info!(url, data_dir = %data_dir.path().display(), pid = std::process::id(), "listening");
+        tokio::select! {
+            () = connections.serve_local(local) => {}
+            () = connections.serve_tcp(tcp) => {}
+            () = until_unused(&control, &connections, &data_dir, config.linger), if options.on_demand => {}
+            Some(()) = async { terminate.as_mut()?.recv().await } => {}
+            Some(()) = async { interrupt.as_mut()?.recv().await } => {}
+        }
+        data_dir.unbind();
+        Ok(())
+    };
+    let served = served.await;
+    connections.close().await;
+    control.shut_down().await;
+    tracing::info!("stopped");
+    // Threads may still be at work, so the lock lasts until the process ends.
+    std::mem::forget(data_dir);
+    served
+}
+
+fn start_logging(config: &Config) {
+    let logs =
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(config.log_level).with_target(false);
+    // A full disk must not bring the server down by way of its log.
+    let logs = logs.log_internal_errors(false);
+    let _ = match config.log_format {
+        LogFormat::Json => logs.json().flatten_event(true).try_init(),
+        LogFormat::Text => logs.try_init(),
+    };
+}
+
+async fn start_control(data_dir: &Path, config: &Config, options: &Options) -> Result<Control> {
+    let store = Store::open(data_dir)?;
+    let worker = stockade_worker::Settings {
+        pool: options.pool.unwrap_or(config.pool).min(config.max_sandboxes),
+        pool_limits: config.limits,
+        max_running: config.max_sandboxes,
+        max_waiting: config.max_waiting_creates,
+        headroom_mib: config.headroom_mib,
+    };
+    let settings = stockade_control::Settings {
+        admin_key: options.admin_key.clone(),
+        default_limits: config.limits,
+        max_limits: config.max_limits,
+        default_idle_s: config.idle.as_secs(),
+        keep_operations: config.keep_operations,
+    };
+    let worker = Arc::new(LocalWorker::open(data_dir, worker)?);
+    Control::start(store, worker, settings).await
+}
+
+/// Opens no port while there is no key to guard it.
+async fn bind_tcp(control: &Control, asked: Option<SocketAddr>) -> Result<Option<TcpListener>> {
+    let hint = "set STOCKADE_API_KEY to `stk_` and 32 or more random hex digits, or run `stockade key create` first";
+    match (control.has_any_key().await?, asked) {
+        (false, Some(address)) => Err(Error::invalid(format!("will not listen on {address} without a key"), hint)),
+        (false, None) => {
+            tracing::warn!(hint, "there is no key, so only the local socket is served");
+            Ok(None)
+        }
+        (true, asked) => {
+            let address = asked.unwrap_or(DEFAULT_ADDRESS);
+            let failed =
+                |error| Error::invalid(format!("cannot listen on {address}: {error}"), "choose another with --listen");
+            listen::bind(address).map(Some).map_err(failed)
+        }
+    }
+}
+
+/// Returns once there has been no client and no sandbox to look after for `linger`, or the data directory is gone.
+async fn until_unused(control: &Control, connections: &Connections, data_dir: &DataDir, linger: Duration) {
+    let mut last_use = std::time::Instant::now();
+    let mut seen = connections.total();
+    while data_dir.exists() {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        let has_work = control.has_work().await.unwrap_or(true);
+        if has_work || connections.open() > 0 || connections.total() != seen {
+            (last_use, seen) = (std::time::Instant::now(), connections.total());
+        } else if last_use.elapsed() >= linger {
+            return;
+        }
+    }
+}

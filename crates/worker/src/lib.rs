@@ -15,7 +15,7 @@ use futures_util::stream::BoxStream;
 pub use local::{LocalWorker, Settings};
 use serde::{Deserialize, Serialize};
 use stockade_api::{Limit, Limits, Name, Outcome, ProcessId, Result, SandboxId, Tier, Workspace, WorkspaceId};
-pub use stockade_runtime::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, mend, spawner_main};
+pub use stockade_runtime::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend, spawner_main};
 pub use stockade_wire::Program;
 
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;

@@ -44,7 +44,6 @@ impl Init<'_> {
     fn become_agent(&self) -> io::Result<Infallible> {
         let plan = self.plan;
         rustix::process::setsid()?;
-        rustix::process::umask(Mode::from_raw_mode(0o022));
         // If the host runs out of memory, sandboxes go first.
         let _ = fs::write("/proc/self/oom_score_adj", "500");
         self.enter_namespaces()?;

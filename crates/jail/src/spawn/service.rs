@@ -29,6 +29,7 @@ fn serve(jobs: &Channel) -> io::Result<()> {
     if fs::read_dir("/proc/self/task")?.count() != 1 {
         return Err(io::Error::other("the spawner has more than one thread"));
     }
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let _ = rustix::thread::set_name(c"stockade-spawn");
     // SAFETY: ignoring a signal installs no handler. For this one it makes the kernel reap our children.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };

@@ -1,0 +1,165 @@
+use sha2::{Digest, Sha256};
+use stockade_api::{
+    Code, CreateSandbox, Error, HOST_TEMPLATE, OnIdle, Result, Sandbox, SandboxId, State, Tier, nearest,
+};
+use stockade_store::{Change, Insertion, Replay, SandboxRecord, Settings, now};
+
+use crate::lifecycle::{blueprint, deadline, to};
+use crate::operation::Operation;
+use crate::sandboxes::view;
+use crate::{Caller, Control, validate};
+
+impl Control {
+    /// Returns once the sandbox is ready for a command.
+    pub async fn create(
+        &self,
+        caller: Caller,
+        request: CreateSandbox,
+        idempotency_key: Option<String>,
+    ) -> Result<Sandbox> {
+        let replay = idempotency_key.map(|key| replay(key, &request)).transpose()?;
+        let reuse = request.reuse == Some(true);
+        let record = self.decide(&caller, request, false)?;
+        self.to_the_end(async move |control| control.get_or_create(&caller, record, replay, reuse).await.map(view))
+            .await
+    }
+
+    /// Checks the request, and gives the sandbox that it asks for.
+    pub(crate) fn decide(&self, caller: &Caller, request: CreateSandbox, ephemeral: bool) -> Result<SandboxRecord> {
+        let offer = self.worker.offer();
+        let template = request.template.unwrap_or_else(|| HOST_TEMPLATE.into());
+        if !offer.templates.contains(&template) {
+            let guess = nearest(&template, offer.templates.iter().map(String::as_str)).unwrap_or_default();
+            let hint = format!("try `{guess}`; this server has: {}", offer.templates.join(", "));
+            return Err(Error::new(Code::UnknownTemplate, format!("there is no template `{template:.200}`"), hint));
+        }
+        if template == HOST_TEMPLATE && !caller.may_use_host {
+            let hint = "ask the administrator for a key made with `stockade key create --allow-host-template`";
+            return Err(Error::new(Code::Forbidden, "this key was not granted the `host` template", hint));
+        }
+        let tier = request.tier.unwrap_or(Tier::Container);
+        if !offer.tiers.contains(&tier) {
+            let tiers: Vec<&str> = offer.tiers.iter().map(|tier| tier.as_str()).collect();
+            let hint = format!("use a tier that it has: {}", tiers.join(", "));
+            return Err(Error::new(Code::Unsupported, format!("this server has no `{tier}` tier"), hint));
+        }
+        if request.reuse == Some(true) && (ephemeral || request.name.is_none()) {
+            let message = "`reuse` needs a `name`, and does not go with run, which deletes its sandbox";
+            return Err(Error::invalid(message, "create the sandbox with `name` and `reuse`, then use exec"));
+        }
+
+        let asked = request.limits.unwrap_or_default();
+        let limits = asked.or(self.settings.default_limits);
+        validate::limits(&limits, &self.largest)?;
+        if let Some(limit) = offer.unenforced.iter().find(|limit| asked.asks_for(**limit)) {
+            let hint = "leave the limit out, or see `stockade doctor` for how to enable it";
+            return Err(Error::new(Code::UnenforceableLimit, format!("this server cannot enforce `{limit}`"), hint));
+        }
+        let idle_s = request.idle_s.unwrap_or(self.settings.default_idle_s);
+        validate::seconds("idle_s", idle_s as f64)?;
+        request.ttl_s.iter().try_for_each(|&ttl_s| validate::seconds("ttl_s", ttl_s as f64))?;
+        let (env, labels) = (request.env.unwrap_or_default(), request.labels.unwrap_or_default());
+        validate::env(&env).and(validate::labels(&labels))?;
+
+        let on_idle = request.on_idle.unwrap_or(if request.name.is_some() { OnIdle::Stop } else { OnIdle::Delete });
+        let (created_at, idle_ms) = (now(), 1000 * idle_s as i64);
+        Ok(SandboxRecord {
+            id: SandboxId::random()?,
+            project: caller.project.clone(),
+            name: request.name,
+            state: State::Creating,
+            worker: offer.worker.clone(),
+            generation: 0,
+            limits,
+            idle_ms,
+            settings: Settings {
+                tier,
+                template,
+                task: request.task,
+                workspace: request.workspace,
+                env,
+                labels,
+                unenforced: offer.unenforced.clone(),
+                ttl_s: request.ttl_s,
+                on_idle: if ephemeral { OnIdle::Delete } else { on_idle },
+                ephemeral,
+            },
+            created_at,
+            idle_at: created_at + idle_ms,
+            ends_at: deadline(request.ttl_s),
+            failure: None,
+        })
+    }
+
+    pub(crate) async fn get_or_create(
+        &self,
+        caller: &Caller,
+        new: SandboxRecord,
+        replay: Option<Replay>,
+        reuse: bool,
+    ) -> Result<SandboxRecord> {
+        loop {
+            let existing = match self.try_create(caller, &new, replay.clone()).await? {
+                Ok(created) => return Ok(created),
+                Err(Insertion::Repeated(same)) => same,
+                Err(Insertion::NameTaken(named)) if reuse && !named.settings.ephemeral => named,
+                Err(_) => {
+                    let name = new.name.as_ref().map_or("", |name| name.as_str());
+                    let hint = "choose another name, delete that sandbox, or set `reuse` to get it";
+                    return Err(Error::new(Code::NameTaken, format!("a sandbox is named `{name}` already"), hint));
+                }
+            };
+            if existing.state == State::Failed {
+                self.delete_by_id(caller, &existing.id).await?;
+                continue;
+            }
+            let operation = self.begin(Operation::new(caller, "reuse", "")?.on(&existing.id)).await?;
+            let running = self.ensure_running(existing).await;
+            match self.conclude(operation, running).await {
+                // It was deleted, or its creation failed, so this request makes it after all.
+                Err(error) if error.code == Code::SandboxNotFound => {}
+                Err(error) => return Err(error),
+                Ok((record, _)) => return Ok(SandboxRecord { idle_at: now() + record.idle_ms, ..record }),
+            }
+        }
+    }
+
+    /// Gives the running sandbox, or what stands in its way.
+    async fn try_create(
+        &self,
+        caller: &Caller,
+        new: &SandboxRecord,
+        replay: Option<Replay>,
+    ) -> Result<std::result::Result<SandboxRecord, Insertion>> {
+        let held = self.locks.hold(&new.id).await;
+        let operation = Operation::new(caller, "create", &new.settings.template)?.on(&new.id);
+        match self.store.insert_sandbox(new.clone(), replay, operation.intent.clone()).await? {
+            Insertion::New => {}
+            other => return Ok(Err(other)),
+        }
+        let created = async {
+            self.worker.create(blueprint(new)).await?;
+            self.change(&held, new, Change { ending: Some(operation.ending("ok")), ..to(State::Running, new) }).await
+        };
+        match created.await {
+            Ok(running) => {
+                operation.log("ok");
+                Ok(Ok(running))
+            }
+            Err(error) => {
+                // The worker goes first, since it may be the store that is failing. What stays, the reaper removes.
+                let _ = self.worker.delete(&new.id).await;
+                let _ = self.destroy(&held).await;
+                self.conclude(operation, Err(error)).await
+            }
+        }
+    }
+}
+
+fn replay(key: String, request: &CreateSandbox) -> Result<Replay> {
+    if !(1..=255).contains(&key.len()) {
+        return Err(Error::invalid("the Idempotency-Key is empty or too long", "give 1 to 255 characters"));
+    }
+    let request = serde_json::to_vec(request).map_err(Error::internal)?;
+    Ok(Replay { key, request_hash: hex::encode(Sha256::digest(request)) })
+}

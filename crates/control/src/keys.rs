@@ -1,0 +1,49 @@
+use stockade_api::{ApiKey, Code, CreateKey, Error, IssuedKey, Key, Name, Page, Result, random_hex};
+
+use crate::operation::Operation;
+use crate::{Caller, Control, auth};
+
+impl Control {
+    pub async fn create_key(&self, caller: Caller, request: CreateKey) -> Result<IssuedKey> {
+        caller.require_admin()?;
+        if request.quotas.cpus.is_some_and(|cpus| cpus < 0.0) {
+            return Err(Error::new(Code::InvalidLimit, "the `cpus` quota is negative", "give 0 or more"));
+        }
+        self.to_the_end(async move |control| {
+            let (id, key) = (random_hex(6)?, ApiKey::random()?);
+            let project = request.project.clone().unwrap_or_else(Name::default_project);
+            let operation = control.begin(Operation::new(&caller, "create_key", &id)?).await?;
+            let stored = control.store.insert_key(id, auth::hash(&key), project, request).await;
+            let details = control.conclude(operation, stored).await?;
+            control.store.flush().await?;
+            Ok(IssuedKey { key: key.reveal(), details })
+        })
+        .await
+    }
+
+    pub async fn list_keys(&self, caller: Caller) -> Result<Page<Key>> {
+        caller.require_admin()?;
+        Ok(Page { items: self.store.keys().await?, next: None })
+    }
+
+    /// The project's sandboxes stay.
+    pub async fn delete_key(&self, caller: Caller, id: String) -> Result<()> {
+        caller.require_admin()?;
+        self.to_the_end(async move |control| {
+            // The text is left out of the record and the error, in case it is the key itself.
+            let known = control.store.keys().await?.iter().any(|key| key.id == id);
+            if !known {
+                return Err(Error::new(
+                    Code::NotFound,
+                    "there is no key with that id",
+                    "`stockade key ls` shows the ids",
+                ));
+            }
+            let operation = control.begin(Operation::new(&caller, "delete_key", &id)?).await?;
+            let deleted = control.store.delete_key(id).await;
+            control.conclude(operation, deleted).await?;
+            control.store.flush().await
+        })
+        .await
+    }
+}

@@ -1,0 +1,185 @@
+//! The state machine. Every change of a sandbox's state goes through [`Control::change`].
+//!
+//! The store changes first and the worker second, so after a crash in between, reconciling finishes the job.
+
+use stockade_api::{Code, Error, OnIdle, Result, SandboxId, State};
+use stockade_store::{Change, SandboxRecord, now};
+use stockade_worker::Blueprint;
+
+use crate::locks::Held;
+use crate::operation::Operation;
+use crate::{Caller, Control};
+
+fn allows(from: State, to: State) -> bool {
+    use State::*;
+    matches!(
+        (from, to),
+        (Creating | Stopped, Running)
+            // From `Stopped` this only drops a deadline that has passed.
+            | (Running | Stopped, Stopped)
+            | (Creating | Running | Stopped, Failed)
+            | (Creating | Running | Stopped | Failed, Deleted)
+    )
+}
+
+/// A change of state that keeps the sandbox's deadline.
+pub fn to(state: State, record: &SandboxRecord) -> Change {
+    Change { state, ends_at: record.ends_at, failure: None, only_if_idle: false, ending: None }
+}
+
+pub fn blueprint(record: &SandboxRecord) -> Blueprint {
+    let (id, project, settings) = (record.id.clone(), record.project.clone(), &record.settings);
+    Blueprint {
+        id,
+        project,
+        template: settings.template.clone(),
+        limits: record.limits,
+        workspace: settings.workspace.clone(),
+    }
+}
+
+/// When a time to live that starts now ends.
+pub fn deadline(ttl_s: Option<u64>) -> Option<i64> {
+    ttl_s.map(|seconds| now() + 1000 * seconds as i64)
+}
+
+impl Control {
+    /// Gives the new record, or nothing if the change was only for an idle sandbox and a request has come.
+    pub(crate) async fn try_change(
+        &self,
+        _: &Held<'_>,
+        record: &SandboxRecord,
+        change: Change,
+    ) -> Result<Option<SandboxRecord>> {
+        if !allows(record.state, change.state) {
+            return Err(Error::internal(format_args!(
+                "sandbox {} cannot go from {} to {}",
+                record.id, record.state, change.state
+            )));
+        }
+        self.store.change_state(record.clone(), change).await
+    }
+
+    pub(crate) async fn change(
+        &self,
+        held: &Held<'_>,
+        record: &SandboxRecord,
+        change: Change,
+    ) -> Result<SandboxRecord> {
+        let changed = self.try_change(held, record, change).await?;
+        changed.ok_or_else(|| Error::internal(format_args!("sandbox {} was changed by another server", record.id)))
+    }
+
+    /// The record as it is now, while nobody else can change its state.
+    pub(crate) async fn current(&self, held: &Held<'_>) -> Result<SandboxRecord> {
+        self.store.sandbox(held.id.clone()).await?.ok_or_else(|| Error::sandbox_not_found(&held.id))
+    }
+
+    /// Deletes a sandbox in any state. One that is gone already is no error.
+    pub(crate) async fn destroy(&self, held: &Held<'_>) -> Result<()> {
+        if let Some(record) = self.store.sandbox(held.id.clone()).await?.filter(|it| it.state != State::Deleted) {
+            self.change(held, &record, to(State::Deleted, &record)).await?;
+        }
+        self.worker.delete(&held.id).await?;
+        self.store.remove_sandbox(held.id.clone()).await
+    }
+
+    /// Has the worker catch up with a state that the store has just entered.
+    pub(crate) async fn carry_out(&self, held: &Held<'_>, state: State) -> Result<()> {
+        match state {
+            State::Stopped => self.worker.stop(&held.id).await.and(self.store.flush().await),
+            State::Failed => self.worker.delete(&held.id).await,
+            State::Deleted => self.destroy(held).await,
+            State::Creating | State::Running => Ok(()),
+        }
+    }
+
+    /// Waits for a sandbox that is being created, and wakes one that is stopped. Says whether it woke it.
+    pub(crate) async fn ensure_running(&self, record: SandboxRecord) -> Result<(SandboxRecord, bool)> {
+        if record.state == State::Running {
+            return Ok((record, false));
+        }
+        let held = self.locks.hold(&record.id).await;
+        let record = self.current(&held).await?;
+        match record.state {
+            State::Running => Ok((record, false)),
+            State::Stopped => Ok((self.wake(&held, &record).await?, true)),
+            State::Deleted => Err(Error::sandbox_not_found(&record.id)),
+            State::Creating | State::Failed => {
+                let why = record.failure.as_deref().unwrap_or("its creation did not finish");
+                let message = format!("sandbox {} has failed: {why}", record.id);
+                Err(Error::new(Code::SandboxNotRunning, message, "delete it and create another"))
+            }
+        }
+    }
+
+    /// The worker goes first here, so that no request finds the sandbox `running` before it is.
+    async fn wake(&self, held: &Held<'_>, record: &SandboxRecord) -> Result<SandboxRecord> {
+        self.worker.start(&record.id).await?;
+        let ends_at = record.ends_at.or_else(|| deadline(record.settings.ttl_s));
+        let woken = self.change(held, record, Change { ends_at, ..to(State::Running, record) }).await;
+        if woken.is_err() {
+            self.worker.stop(&record.id).await?;
+        }
+        woken
+    }
+
+    /// Whether the timers must keep this sandbox's files, because its workspace holds work that nobody has taken.
+    pub(crate) async fn holds_work(&self, record: &SandboxRecord) -> bool {
+        !record.settings.ephemeral && self.worker.workspace_changed(&record.id).await
+    }
+
+    /// For a running sandbox whose processes are gone.
+    pub(crate) async fn after_loss(&self, held: &Held<'_>, record: &SandboxRecord, has_disk: bool) -> Result<()> {
+        let keep = has_disk && (record.settings.on_idle == OnIdle::Stop || self.holds_work(record).await);
+        let failure =
+            if has_disk { "its processes were killed from outside, or the host restarted" } else { "its disk is gone" };
+        let change = match keep {
+            true => to(State::Stopped, record),
+            false => Change { failure: Some(failure.into()), ..to(State::Failed, record) },
+        };
+        self.act_unasked(held, record, "lost", change).await
+    }
+
+    /// Makes a change that no caller asked for, as a recorded operation.
+    pub(crate) async fn act_unasked(
+        &self,
+        held: &Held<'_>,
+        record: &SandboxRecord,
+        why: &'static str,
+        change: Change,
+    ) -> Result<()> {
+        let (system, state) = (Caller::system(record.project.clone()), change.state);
+        let operation = self.begin(Operation::new(&system, why, state)?.on(&record.id)).await?;
+        let done = match self.try_change(held, record, change).await {
+            Ok(Some(_)) => self.carry_out(held, state).await,
+            Ok(None) => {
+                self.finish(operation, "in_use".into()).await;
+                return Ok(());
+            }
+            Err(error) => Err(error),
+        };
+        self.conclude(operation, done).await
+    }
+
+    /// Deletes a sandbox for a caller, as a recorded operation.
+    pub(crate) async fn delete_by_id(&self, caller: &Caller, id: &SandboxId) -> Result<()> {
+        let operation = self.begin(Operation::new(caller, "delete", "")?.on(id)).await?;
+        let destroyed = self.destroy(&self.locks.hold(id).await).await;
+        self.conclude(operation, destroyed).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_state_can_be_deleted_and_nothing_comes_back() {
+        for &state in State::ALL {
+            assert_eq!(allows(state, State::Deleted), state != State::Deleted);
+            assert!(!allows(State::Deleted, state) && !allows(state, State::Creating));
+            assert_eq!(allows(State::Failed, state), state == State::Deleted);
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The TOML configuration. An unknown key is an error.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use stockade_api::units::{parse_bytes, parse_duration, parse_mib};
+use stockade_api::{Error, Limits, LimitsRequest, Result};
+use tracing::Level;
+
+/// Read from the data directory when no file is named, so that it also configures a server started on demand.
+const DEFAULT_FILE: &str = "config.toml";
+const MAX_COUNT: usize = 1 << 20;
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub listen: Option<SocketAddr>,
+    #[serde(deserialize_with = "count")]
+    pub pool: usize,
+    #[serde(deserialize_with = "count")]
+    pub max_sandboxes: usize,
+    #[serde(deserialize_with = "count")]
+    pub max_waiting_creates: usize,
+    #[serde(rename = "max_json_body", deserialize_with = "bytes")]
+    pub max_json_bytes: u64,
+    #[serde(rename = "disk_headroom", deserialize_with = "mib")]
+    pub headroom_mib: u64,
+    #[serde(deserialize_with = "duration")]
+    pub idle: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub linger: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub keep_operations: Duration,
+    pub log_format: LogFormat,
+    #[serde(deserialize_with = "level")]
+    pub log_level: Level,
+    #[serde(deserialize_with = "limits_or_defaults")]
+    pub limits: Limits,
+    #[serde(deserialize_with = "limits")]
+    pub max_limits: LimitsRequest,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    Json,
+    Text,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        use std::io::IsTerminal;
+        Self {
+            listen: None,
+            pool: 4,
+            max_sandboxes: 2000,
+            max_waiting_creates: 1024,
+            max_json_bytes: 8 << 20,
+            headroom_mib: 256,
+            idle: Duration::from_secs(15 * 60),
+            linger: Duration::from_secs(30),
+            keep_operations: Duration::from_secs(7 * 24 * 3600),
+            log_format: if std::io::stderr().is_terminal() { LogFormat::Text } else { LogFormat::Json },
+            log_level: Level::INFO,
+            limits: Limits::default(),
+            max_limits: LimitsRequest::default(),
+        }
+    }
+}
+
+impl Config {
+    pub fn load(named: Option<&Path>, data_dir: &Path) -> Result<Self> {
+        let path = named.map_or_else(|| data_dir.join(DEFAULT_FILE), Into::into);
+        let failed = |why: &dyn std::fmt::Display| {
+            let message = format!("cannot use {}: {}", path.display(), why.to_string().trim_end());
+            Error::invalid(message, "save it as UTF-8 TOML; docs/server.md lists the keys")
+        };
+        match std::fs::read_to_string(&path) {
+            Err(_) if named.is_none() && !path.exists() => Ok(Self::default()),
+            Err(error) => Err(failed(&error)),
+            Ok(text) => Self::parse(&text).map_err(|error| failed(&error)),
+        }
+    }
+
+    fn parse(text: &str) -> std::result::Result<Self, String> {
+        let config: Self = toml::from_str(text).map_err(|error| error.to_string())?;
+        if config.idle.as_secs() == 0 { Err("`idle` is under one second".into()) } else { Ok(config) }
+    }
+}
+
+type Parsed<'de, D, T> = std::result::Result<T, <D as Deserializer<'de>>::Error>;
+
+/// Reads a string or a bare number as the command line would.
+fn as_typed<'de, D: Deserializer<'de>, T>(
+    from: D,
+    parse: fn(&str) -> std::result::Result<T, String>,
+) -> Parsed<'de, D, T> {
+    let value = toml::Value::deserialize(from)?;
+    parse(&value.as_str().map_or_else(|| value.to_string(), String::from)).map_err(D::Error::custom)
+}
+
+fn count<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, usize> {
+    as_typed(from, |text| {
+        text.parse()
+            .ok()
+            .filter(|count| *count <= MAX_COUNT)
+            .ok_or(format!("`{text}` is not a count up to {MAX_COUNT}"))
+    })
+}
+
+fn bytes<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, u64> {
+    as_typed(from, parse_bytes)
+}
+
+fn mib<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, u64> {
+    as_typed(from, parse_mib)
+}
+
+fn some_mib<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Option<u64>> {
+    mib(from).map(Some)
+}
+
+fn duration<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Duration> {
+    as_typed(from, parse_duration)
+}
+
+fn level<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Level> {
+    as_typed(from, |text| text.parse().map_err(|_| format!("`{text}` is not one of error, warn, info, debug")))
+}
+
+fn limits<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, LimitsRequest> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, deny_unknown_fields)]
+    struct Table {
+        cpus: Option<f64>,
+        #[serde(deserialize_with = "some_mib")]
+        memory: Option<u64>,
+        #[serde(deserialize_with = "some_mib")]
+        disk: Option<u64>,
+        pids: Option<u64>,
+    }
+    let Table { cpus, memory, disk, pids } = Table::deserialize(from)?;
+    Ok(LimitsRequest { cpus, memory_mib: memory, disk_mib: disk, pids })
+}
+
+fn limits_or_defaults<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Limits> {
+    Ok(limits(from)?.or(Limits::default()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let text = "idle = \"1h30m\"\nlinger = 5\n[limits]\nmemory = \"1g\"\ncpus = 1\n";
+        let config = Config::parse(text).unwrap();
+        assert_eq!((config.idle.as_secs(), config.linger.as_secs()), (5400, 5));
+        assert_eq!(config.limits, Limits { memory_mib: 1024, cpus: 1.0, ..Limits::default() });
+        assert_eq!(Config::parse(&format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap(), config);
+    }
+
+    #[test]
+    fn a_fault_is_named_with_its_line() {
+        for (text, cause) in
+            [("\npol = 1", "`pool`"), ("[limits]\nmemory = 512", "no unit"), ("\npool = -1", "not a count")]
+        {
+            let error = Config::parse(text).unwrap_err();
+            assert!(error.contains("line 2") && error.contains(cause), "{error}");
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The parts of a request. Each fails in the API's own form of error.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::header;
+use axum::http::request::Parts;
+use futures_util::{StreamExt, stream};
+use serde::de::DeserializeOwned;
+use stockade_api::{Code, Error, parse_json};
+use stockade_control::{ByteStream, Caller, Control};
+
+use super::Door;
+use super::reply::{Failure, Reply};
+use crate::listen::Peer;
+
+/// An upload that sends nothing for this long is given up.
+const STALL: Duration = Duration::from_secs(120);
+
+/// The only way for a handler to reach control. It comes first, so no body is read for a stranger.
+pub struct Authenticated(pub Control, pub Caller);
+
+impl FromRequestParts<Door> for Authenticated {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, door: &Door) -> Reply<Self> {
+        let key = parts.headers.get(header::AUTHORIZATION).map(|value| {
+            let credentials = value.to_str().ok().and_then(|text| text.split_once(' '));
+            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, key)| key.trim())
+        });
+        let is_owner = parts.extensions.get::<Peer>().is_some_and(|peer| peer.is_owner);
+        Ok(Self(door.control.clone(), door.control.authenticate(key, is_owner).await?))
+    }
+}
+
+pub struct Path<T>(pub T);
+
+impl<T: DeserializeOwned + Send> FromRequestParts<Door> for Path<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, door: &Door) -> Reply<Self> {
+        let path = axum::extract::Path::from_request_parts(parts, door).await;
+        Ok(Self(path.map_err(|error| Error::invalid(error.body_text(), "check the ids in the URL"))?.0))
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequestParts<Door> for Query<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Door) -> Reply<Self> {
+        let query = parts.uri.query().unwrap_or_default();
+        let hint = "see /openapi.json for this route's parameters";
+        // Decoding would silently change such a path into another.
+        if percent_encoding::percent_decode_str(query).decode_utf8().is_err() {
+            return Err(Error::invalid("the query is not UTF-8", hint).into());
+        }
+        let parsed = serde_urlencoded::from_str(query);
+        Ok(Self(parsed.map_err(|error| Error::invalid(format!("in the query: {:.300}", error.to_string()), hint))?))
+    }
+}
+
+/// A JSON body, whatever its `Content-Type` says.
+pub struct Object<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<Door> for Object<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, door: &Door) -> Reply<Self> {
+        let limit = door.max_json_bytes;
+        let too_large = || {
+            let size = if limit.is_multiple_of(1 << 20) { format!("{} MiB", limit >> 20) } else { format!("{limit} bytes") };
+            let message = format!("the body is over the limit of {size} for JSON (`max_json_body`)");
+            Failure(Error::new(Code::TooLarge, message, "upload large content through the files route"))
+        };
+        if request.body().size_hint().lower() > limit {
+            return Err(too_large());
+        }
+        let (mut body, mut bytes) = (upload(request.into_body()), Vec::new());
+        while let Some(chunk) = body.next().await {
+            bytes.extend_from_slice(&chunk?);
+            if bytes.len() as u64 > limit {
+                return Err(too_large());
+            }
+        }
+        Ok(Self(parse_json(&bytes)?))
+    }
+}
+
+/// A body that may pause for any length of time.
+pub fn input(body: Body) -> ByteStream {
+    let cut_off = |error| Error::invalid(format!("the request's body was cut off: {error}"), "send it again");
+    body.into_data_stream().map(move |chunk| chunk.map_err(cut_off)).boxed()
+}
+
+/// A body that must keep coming.
+pub fn upload(body: Body) -> ByteStream {
+    let next = |mut body: ByteStream| async move {
+        let stalled = |_| Error::invalid("the request's body stalled", "send it again, without long pauses");
+        let chunk = tokio::time::timeout(STALL, body.next()).await.map_err(stalled)?.transpose()?;
+        Ok(chunk.map(|chunk| (chunk, body)))
+    };
+    stream::try_unfold(input(body), next).fuse().boxed()
+}

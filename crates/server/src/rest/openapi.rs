@@ -1,0 +1,52 @@
+//! The routes that need no key.
+
+use axum::Json;
+use serde_json::{Value, json};
+use stockade_api::{ErrorBody, PREFIX};
+use utoipa::OpenApi;
+
+use super::{exec, files, keys, sandboxes};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Stockade", description = "Self-hosted sandboxes for AI agents."),
+    paths(
+        sandboxes::create,
+        sandboxes::list,
+        sandboxes::get,
+        sandboxes::delete,
+        exec::exec,
+        exec::exec_stream,
+        exec::run,
+        exec::run_stream,
+        exec::write_stdin,
+        exec::signal,
+        files::read,
+        files::write,
+        files::add_workspace,
+        keys::create,
+        keys::list,
+        keys::delete,
+    ),
+    components(schemas(ErrorBody))
+)]
+struct Api;
+
+pub async fn health() -> Json<Value> {
+    Json(json!({ "status": "ok", "version": env!("CARGO_PKG_VERSION") }))
+}
+
+/// The generated document, with what all routes share: their prefix, the key, and the form of an error.
+pub async fn document() -> Json<Value> {
+    let mut api = Api::openapi();
+    api.paths.paths = api.paths.paths.into_iter().map(|(path, item)| (format!("{PREFIX}{path}"), item)).collect();
+    let mut document = json!(api);
+    let content = json!({ "application/json": { "schema": { "$ref": "#/components/schemas/ErrorBody" } } });
+    let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
+    for operation in paths.filter_map(Value::as_object_mut).flat_map(|item| item.values_mut()) {
+        operation["responses"]["default"] = json!({ "description": "An error", "content": content });
+    }
+    document["components"]["securitySchemes"] = json!({ "key": { "type": "http", "scheme": "bearer" } });
+    document["security"] = json!([{ "key": [] }]);
+    Json(document)
+}

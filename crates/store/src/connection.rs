@@ -1,0 +1,186 @@
+//! The embedded SQLite database, served by one thread.
+
+use std::fs;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+
+use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
+use stockade_api::{Code, Error, Result};
+
+const DATABASE: &str = "stockade.db";
+/// Space that is given up when the disk fills, so that deleting sandboxes can still be recorded.
+const RESERVE: &str = "reserve";
+const RESERVE_BYTES: usize = 1 << 20;
+const WRITES_BETWEEN_CHECKPOINTS: u64 = 1000;
+
+/// In order. A released one never changes; the schema's version is how many have run.
+const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_initial.sql")];
+
+type Job = Box<dyn FnOnce(&mut Database) + Send>;
+
+#[derive(Clone)]
+pub struct Store(mpsc::Sender<Job>);
+
+struct Database {
+    connection: Connection,
+    reserve: PathBuf,
+}
+
+/// Why a transaction was rolled back.
+pub(crate) enum Fault {
+    Sql(rusqlite::Error),
+    Refused(Error),
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sql(error)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Refused(error) => error,
+            Fault::Sql(error) if error.sqlite_error_code() == Some(ErrorCode::DiskFull) => {
+                Error::data_disk_full("the database cannot grow")
+            }
+            Fault::Sql(error) => Error::internal(format_args!("the database failed: {error}")),
+        }
+    }
+}
+
+pub(crate) type Attempt<T> = std::result::Result<T, Fault>;
+
+impl Store {
+    /// Opens the database in `data_dir`, and brings it to the current schema.
+    pub fn open(data_dir: &Path) -> Result<Self> {
+        let path = data_dir.join(DATABASE);
+        // SQLite gives its other files this one's mode.
+        let created = fs::File::options().create(true).append(true).mode(0o600).open(&path);
+        drop(created.map_err(|error| Error::data_io("open the database", &error))?);
+        let mut database = Database { connection: connect(&path)?, reserve: data_dir.join(RESERVE) };
+        database.transact(TransactionBehavior::Immediate, &migrate)?;
+        if !database.reserve.exists() {
+            let _ = fs::write(&database.reserve, vec![0; RESERVE_BYTES]);
+        }
+
+        // A checkpoint waits for the disk, so it has a thread of its own.
+        let (checkpointer, (checkpoint, checkpoints)) = (connect(&path)?, mpsc::sync_channel::<()>(1));
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let serve = move || {
+            let mut checkpointed_at = 0;
+            for job in queue {
+                job(&mut database);
+                if database.connection.total_changes() >= checkpointed_at + WRITES_BETWEEN_CHECKPOINTS {
+                    checkpointed_at = database.connection.total_changes();
+                    let _ = checkpoint.try_send(());
+                }
+            }
+        };
+        let keep_short = move || {
+            for error in checkpoints.iter().filter_map(|()| checkpointer.execute_batch("PRAGMA wal_checkpoint").err()) {
+                tracing::warn!(%error, "cannot checkpoint the database");
+            }
+        };
+        let thread = |name: &str| std::thread::Builder::new().name(name.into());
+        thread("store").spawn(serve).and(thread("checkpoint").spawn(keep_short)).map_err(Error::internal)?;
+        Ok(Self(jobs))
+    }
+
+    /// Commits survive the server's death as they are. This makes those so far survive the host's too.
+    pub async fn flush(&self) -> Result<()> {
+        self.submit(|database| {
+            Ok(database.connection.execute_batch("PRAGMA wal_checkpoint(FULL)").map_err(Fault::Sql)?)
+        })
+        .await
+    }
+
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        work: impl Fn(&Transaction) -> Attempt<T> + Send + 'static,
+    ) -> Result<T> {
+        self.submit(move |database| database.transact(TransactionBehavior::Deferred, &work)).await
+    }
+
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        work: impl Fn(&Transaction) -> Attempt<T> + Send + 'static,
+    ) -> Result<T> {
+        self.submit(move |database| database.transact(TransactionBehavior::Immediate, &work)).await
+    }
+
+    async fn submit<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, result) = tokio::sync::oneshot::channel();
+        let _ = self.0.send(Box::new(move |database| drop(reply.send(work(database)))));
+        result.await.map_err(|_| Error::internal("the database's thread has ended"))?
+    }
+}
+
+impl Database {
+    fn transact<T>(&mut self, behavior: TransactionBehavior, work: &impl Fn(&Transaction) -> Attempt<T>) -> Result<T> {
+        let attempt = |connection: &mut Connection| -> Result<T> {
+            let transaction = connection.transaction_with_behavior(behavior).map_err(Fault::Sql)?;
+            let value = work(&transaction)?;
+            transaction.commit().map_err(Fault::Sql)?;
+            Ok(value)
+        };
+        match attempt(&mut self.connection) {
+            Err(error) if error.code == Code::DataDiskFull => {
+                // After a checkpoint the log starts again in space that it already has.
+                let _ = fs::remove_file(&self.reserve);
+                let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(RESTART)");
+                attempt(&mut self.connection)
+            }
+            result => result,
+        }
+    }
+}
+
+fn connect(path: &Path) -> Attempt<Connection> {
+    let connection = Connection::open(path)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
+         PRAGMA wal_autocheckpoint = 8000; PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;",
+    )?;
+    Ok(connection)
+}
+
+fn migrate(transaction: &Transaction) -> Attempt<()> {
+    let version: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let Some(pending) = MIGRATIONS.get(version as usize..) else {
+        let message =
+            format!("the data directory has format {version}; this Stockade reads up to {}", MIGRATIONS.len());
+        return Err(Error::new(Code::Unsupported, message, "upgrade Stockade, or use another data directory").into());
+    };
+    for (migration, version) in pending.iter().zip(version + 1..) {
+        transaction.execute_batch(migration)?;
+        transaction.pragma_update(None, "user_version", version)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_from_a_newer_release_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        Store::open(dir.path()).unwrap();
+        Store::open(dir.path()).unwrap();
+        Connection::open(dir.path().join(DATABASE)).unwrap().pragma_update(None, "user_version", 999).unwrap();
+        assert!(Store::open(dir.path()).err().unwrap().message.contains("format 999"));
+    }
+}

@@ -1,0 +1,60 @@
+use jiff::Timestamp;
+use rusqlite::{Row, params};
+use stockade_api::{CreateKey, Key, Name, Result};
+
+use crate::rows::{all, damaged, execute, first, parsed, parsed_if_set, signed};
+use crate::{Store, now, quotas};
+
+const KEYS: &str = "SELECT k.*, p.max_sandboxes, p.max_cpus, p.max_memory_mib, p.max_disk_mib
+                    FROM api_keys k JOIN projects p ON p.name = k.project";
+
+fn read(row: &Row) -> rusqlite::Result<Key> {
+    Ok(Key {
+        id: row.get("id")?,
+        name: parsed_if_set(row, "name")?,
+        project: parsed(row, "project")?,
+        allow_host_template: row.get("allow_host_template")?,
+        quotas: quotas::read(row)?,
+        created_at: Timestamp::from_millisecond(row.get("created_at")?).map_err(damaged)?,
+    })
+}
+
+impl Store {
+    /// Also makes the project, and sets those of its quotas that the request gives.
+    pub async fn insert_key(&self, id: String, hash: String, project: Name, request: CreateKey) -> Result<Key> {
+        self.write(move |transaction| {
+            let (quotas, project) = (request.quotas, project.as_str());
+            let [sandboxes, memory, disk] =
+                [quotas.sandboxes, quotas.memory_mib, quotas.disk_mib].map(|it| it.map(signed));
+            execute(transaction, "INSERT INTO projects (name) VALUES ($1) ON CONFLICT DO NOTHING", [project])?;
+            execute(
+                transaction,
+                "UPDATE projects SET max_sandboxes = COALESCE($1, max_sandboxes), max_cpus = COALESCE($2, max_cpus),
+                 max_memory_mib = COALESCE($3, max_memory_mib), max_disk_mib = COALESCE($4, max_disk_mib)
+                 WHERE name = $5",
+                params![sandboxes, quotas.cpus, memory, disk, project],
+            )?;
+            execute(
+                transaction,
+                "INSERT INTO api_keys (id, hash, name, project, allow_host_template, created_at)
+                 VALUES ($1, $2, $3, $4, $5, $6)",
+                params![id, hash, request.name.as_ref().map(Name::as_str), project, request.allow_host_template, now()],
+            )?;
+            Ok(transaction.query_row(&format!("{KEYS} WHERE k.id = $1"), [&id], read)?)
+        })
+        .await
+    }
+
+    pub async fn key_by_hash(&self, hash: String) -> Result<Option<Key>> {
+        self.read(move |transaction| Ok(first(transaction, &format!("{KEYS} WHERE k.hash = $1"), [&hash], read)?)).await
+    }
+
+    pub async fn keys(&self) -> Result<Vec<Key>> {
+        self.read(|transaction| Ok(all(transaction, &format!("{KEYS} ORDER BY k.created_at, k.id"), [], read)?)).await
+    }
+
+    /// Returns whether there was such a key.
+    pub async fn delete_key(&self, id: String) -> Result<bool> {
+        self.write(move |transaction| Ok(execute(transaction, "DELETE FROM api_keys WHERE id = $1", [&id])? > 0)).await
+    }
+}

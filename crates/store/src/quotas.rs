@@ -1,0 +1,54 @@
+use rusqlite::{Row, Transaction};
+use stockade_api::{Code, Error, Name, Quotas};
+
+use crate::connection::Attempt;
+use crate::rows::{count_if_set, first};
+
+pub fn read(row: &Row) -> rusqlite::Result<Quotas> {
+    Ok(Quotas {
+        sandboxes: count_if_set(row, "max_sandboxes")?,
+        cpus: row.get("max_cpus")?,
+        memory_mib: count_if_set(row, "max_memory_mib")?,
+        disk_mib: count_if_set(row, "max_disk_mib")?,
+    })
+}
+
+/// Fails if the project is over a quota. Call it after the change, which is then rolled back.
+pub fn enforce(transaction: &Transaction, project: &Name) -> Attempt<()> {
+    let quotas = of_project(transaction, project)?;
+    if quotas == Quotas::default() {
+        return Ok(());
+    }
+    let sql = "SELECT COUNT(*), SUM(CASE WHEN state <> 'stopped' THEN cpus END),
+               SUM(CASE WHEN state <> 'stopped' THEN memory_mib END), SUM(disk_mib)
+               FROM sandboxes WHERE project = $1 AND state IN ('creating', 'running', 'stopped')";
+    let totals =
+        |row: &Row| (0..4).map(|column| row.get::<_, Option<f64>>(column)).collect::<rusqlite::Result<Vec<_>>>();
+    let totals = first(transaction, sql, [project.as_str()], totals)?.unwrap_or_default();
+    let number = |quota: Option<u64>| quota.map(|quota| quota as f64);
+    let named = [
+        ("sandboxes", number(quotas.sandboxes)),
+        ("cpus", quotas.cpus),
+        ("memory_mib", number(quotas.memory_mib)),
+        ("disk_mib", number(quotas.disk_mib)),
+    ];
+    for ((name, quota), total) in named.into_iter().zip(totals) {
+        // Sums of fractions of a CPU are inexact.
+        if let Some((quota, total)) = quota.zip(total).filter(|(quota, total)| *total > quota + 1e-6) {
+            let message = format!("project `{project}` would have {total} {name}, and its quota is {quota}");
+            let hint = "delete a sandbox, ask for smaller limits, or have the administrator raise the quota";
+            return Err(Error::new(Code::QuotaExceeded, message, hint).into());
+        }
+    }
+    Ok(())
+}
+
+impl crate::Store {
+    pub async fn quotas(&self, project: Name) -> stockade_api::Result<Quotas> {
+        self.read(move |transaction| Ok(of_project(transaction, &project)?)).await
+    }
+}
+
+fn of_project(transaction: &Transaction, project: &Name) -> rusqlite::Result<Quotas> {
+    Ok(first(transaction, "SELECT * FROM projects WHERE name = $1", [project.as_str()], read)?.unwrap_or_default())
+}

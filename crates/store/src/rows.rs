@@ -1,0 +1,53 @@
+//! Statements, and columns as the API's types.
+
+use std::str::FromStr;
+
+use rusqlite::types::Type;
+use rusqlite::{Params, Result, Row, Transaction};
+
+pub fn execute(transaction: &Transaction, sql: &str, params: impl Params) -> Result<usize> {
+    transaction.prepare_cached(sql)?.execute(params)
+}
+
+pub fn all<T>(
+    transaction: &Transaction,
+    sql: &str,
+    params: impl Params,
+    read: fn(&Row) -> Result<T>,
+) -> Result<Vec<T>> {
+    transaction.prepare_cached(sql)?.query_map(params, read)?.collect()
+}
+
+pub fn first<T>(
+    transaction: &Transaction,
+    sql: &str,
+    params: impl Params,
+    read: fn(&Row) -> Result<T>,
+) -> Result<Option<T>> {
+    Ok(all(transaction, sql, params, read)?.into_iter().next())
+}
+
+pub fn damaged(why: impl ToString) -> rusqlite::Error {
+    rusqlite::Error::FromSqlConversionFailure(0, Type::Text, why.to_string().into())
+}
+
+pub fn parsed<T: FromStr<Err = String>>(row: &Row, column: &str) -> Result<T> {
+    row.get::<_, String>(column)?.parse().map_err(damaged)
+}
+
+pub fn parsed_if_set<T: FromStr<Err = String>>(row: &Row, column: &str) -> Result<Option<T>> {
+    row.get::<_, Option<String>>(column)?.map(|text| text.parse().map_err(damaged)).transpose()
+}
+
+pub fn count(row: &Row, column: &str) -> Result<u64> {
+    Ok(count_if_set(row, column)?.unwrap_or(0))
+}
+
+pub fn count_if_set(row: &Row, column: &str) -> Result<Option<u64>> {
+    Ok(row.get::<_, Option<i64>>(column)?.map(i64::unsigned_abs))
+}
+
+/// SQL has no unsigned integers.
+pub fn signed(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,274 @@
+use std::collections::BTreeMap;
+
+use rusqlite::{Row, Transaction, params};
+use serde::{Deserialize, Serialize};
+use stockade_api::{Code, Error, Limit, Limits, Name, OnIdle, Result, SandboxId, State, Tier, WorkspaceId};
+
+use crate::connection::Attempt;
+use crate::rows::{all, count, damaged, execute, first, parsed, parsed_if_set, signed};
+use crate::{Ending, Intent, Store, now, quotas};
+
+#[derive(Clone, Debug)]
+pub struct SandboxRecord {
+    pub id: SandboxId,
+    pub project: Name,
+    pub name: Option<Name>,
+    pub state: State,
+    pub worker: String,
+    /// Rises with every change of state.
+    pub generation: i64,
+    pub limits: Limits,
+    pub idle_ms: i64,
+    pub settings: Settings,
+    pub created_at: i64,
+    /// When it will have been idle for `idle_ms`, if nothing happens.
+    pub idle_at: i64,
+    pub ends_at: Option<i64>,
+    pub failure: Option<String>,
+}
+
+/// Stored as JSON, so a new field needs a default.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub tier: Tier,
+    pub template: String,
+    pub task: Option<Name>,
+    pub workspace: Option<WorkspaceId>,
+    pub env: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+    pub unenforced: Vec<Limit>,
+    pub ttl_s: Option<u64>,
+    pub on_idle: OnIdle,
+    /// It exists for one `run`, and does not outlive it.
+    pub ephemeral: bool,
+}
+
+/// Lets a repeated create be recognised.
+#[derive(Clone, Debug)]
+pub struct Replay {
+    pub key: String,
+    pub request_hash: String,
+}
+
+pub enum Insertion {
+    New,
+    /// The same request made this one.
+    Repeated(SandboxRecord),
+    NameTaken(SandboxRecord),
+}
+
+/// A sandbox's next state.
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub state: State,
+    pub ends_at: Option<i64>,
+    pub failure: Option<String>,
+    /// Apply it only if no request has come since the record was read.
+    pub only_if_idle: bool,
+    /// Recorded along with the change.
+    pub ending: Option<Ending>,
+}
+
+fn read(row: &Row) -> rusqlite::Result<SandboxRecord> {
+    Ok(SandboxRecord {
+        id: parsed(row, "id")?,
+        project: parsed(row, "project")?,
+        name: parsed_if_set(row, "name")?,
+        state: parsed(row, "state")?,
+        worker: row.get("worker")?,
+        generation: row.get("generation")?,
+        limits: Limits {
+            cpus: row.get("cpus")?,
+            memory_mib: count(row, "memory_mib")?,
+            disk_mib: count(row, "disk_mib")?,
+            pids: count(row, "pids")?,
+        },
+        idle_ms: row.get("idle_ms")?,
+        settings: serde_json::from_str(&row.get::<_, String>("settings")?).map_err(damaged)?,
+        created_at: row.get("created_at")?,
+        idle_at: row.get("idle_at")?,
+        ends_at: row.get("ends_at")?,
+        failure: row.get("failure")?,
+    })
+}
+
+pub(crate) fn touch(transaction: &Transaction, id: &SandboxId) -> rusqlite::Result<()> {
+    let sql = "UPDATE sandboxes SET idle_at = $1 + idle_ms WHERE id = $2 AND state = 'running'";
+    execute(transaction, sql, params![now(), id.as_str()]).map(drop)
+}
+
+fn by_id(transaction: &Transaction, id: &SandboxId) -> rusqlite::Result<Option<SandboxRecord>> {
+    first(transaction, "SELECT * FROM sandboxes WHERE id = $1", [id.as_str()], read)
+}
+
+fn by_name(transaction: &Transaction, project: &Name, name: &str) -> rusqlite::Result<Option<SandboxRecord>> {
+    first(transaction, "SELECT * FROM sandboxes WHERE project = $1 AND name = $2", [project.as_str(), name], read)
+}
+
+/// A name, an id or a unique prefix of one, in that order, within the project.
+fn resolve(transaction: &Transaction, project: &Name, reference: &str) -> Attempt<SandboxRecord> {
+    if let Some(named) = by_name(transaction, project, reference)? {
+        return Ok(named);
+    }
+    let prefix: SandboxId = reference.parse().map_err(|_| Error::sandbox_not_found(format_args!("{reference:.80}")))?;
+    // `project || ''` keeps the planner on the range of ids.
+    let sql =
+        "SELECT * FROM sandboxes WHERE id >= $1 AND id < $2 AND project || '' = $3 AND state <> 'deleted' LIMIT 2";
+    let mut found = all(transaction, sql, [reference, &format!("{prefix}z"), project.as_str()], read)?;
+    if found.len() > 1 {
+        let message = format!("more than one sandbox has an id that starts with `{prefix}`");
+        return Err(Error::new(Code::AmbiguousId, message, "give more of the id").into());
+    }
+    Ok(found.pop().ok_or_else(|| Error::sandbox_not_found(prefix))?)
+}
+
+impl Store {
+    /// Adds a sandbox with the intent to create it, unless that would repeat one or pass a quota.
+    pub async fn insert_sandbox(
+        &self,
+        new: SandboxRecord,
+        replay: Option<Replay>,
+        intent: Intent,
+    ) -> Result<Insertion> {
+        let settings = serde_json::to_string(&new.settings).map_err(Error::internal)?;
+        self.write(move |transaction| {
+            let (project, name) = (new.project.as_str(), new.name.as_ref().map(Name::as_str));
+            let (key, hash) = replay.as_ref().map(|it| (it.key.as_str(), it.request_hash.as_str())).unzip();
+            if key.is_some() {
+                let sql = "SELECT * FROM sandboxes WHERE project = $1 AND idempotency_key = $2";
+                let with_hash = |row: &Row| Ok((read(row)?, row.get::<_, Option<String>>("request_hash")?));
+                match first(transaction, sql, params![project, key], with_hash)? {
+                    Some((old, old_hash)) if old_hash.as_deref() == hash => return Ok(Insertion::Repeated(old)),
+                    Some(_) => {
+                        let message = "this Idempotency-Key was used for a different request";
+                        return Err(
+                            Error::new(Code::IdempotencyConflict, message, "use a new key for each sandbox").into()
+                        );
+                    }
+                    None => {}
+                }
+            }
+            if let Some(old) = name.map(|name| by_name(transaction, &new.project, name)).transpose()?.flatten() {
+                return Ok(Insertion::NameTaken(old));
+            }
+            let [memory, disk, pids] = [new.limits.memory_mib, new.limits.disk_mib, new.limits.pids].map(signed);
+            execute(
+                transaction,
+                "INSERT INTO sandboxes (id, project, name, state, worker, generation, cpus, memory_mib, disk_mib, pids,
+                 idle_ms, settings, idempotency_key, request_hash, created_at, idle_at, ends_at)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)",
+                params![
+                    new.id.as_str(),
+                    project,
+                    name,
+                    new.state.as_str(),
+                    new.worker,
+                    new.generation,
+                    new.limits.cpus,
+                    memory,
+                    disk,
+                    pids,
+                    new.idle_ms,
+                    settings,
+                    key,
+                    hash,
+                    new.created_at,
+                    new.idle_at,
+                    new.ends_at
+                ],
+            )?;
+            quotas::enforce(transaction, &new.project)?;
+            intent.insert(transaction, Some(&new.id))?;
+            Ok(Insertion::New)
+        })
+        .await
+    }
+
+    /// Compares and swaps on worker and generation. Gives the new record, or nothing if `old` is out of date.
+    pub async fn change_state(&self, old: SandboxRecord, change: Change) -> Result<Option<SandboxRecord>> {
+        self.write(move |transaction| {
+            let sql = "UPDATE sandboxes SET state = $1, ends_at = $2, failure = $3, idle_at = $4 + idle_ms,
+                       generation = generation + 1
+                       WHERE id = $5 AND worker = $6 AND generation = $7 AND idle_at = COALESCE($8, idle_at)";
+            let Change { state, ends_at, failure, only_if_idle, ending } = &change;
+            let (id, idle_at) = (old.id.as_str(), only_if_idle.then_some(old.idle_at));
+            let values = params![state.as_str(), ends_at, failure, now(), id, old.worker, old.generation, idle_at];
+            if execute(transaction, sql, values)? == 0 {
+                return Ok(None);
+            }
+            match (old.state, state) {
+                (State::Stopped, State::Running) => quotas::enforce(transaction, &old.project)?,
+                (_, State::Deleted) => {
+                    execute(
+                        transaction,
+                        "UPDATE sandboxes SET name = NULL, idempotency_key = NULL WHERE id = $1",
+                        [id],
+                    )?;
+                }
+                _ => {}
+            }
+            ending.iter().try_for_each(|ending| ending.record(transaction))?;
+            Ok(by_id(transaction, &old.id)?)
+        })
+        .await
+    }
+
+    /// Forgets a deleted sandbox, of which nothing is left.
+    pub async fn remove_sandbox(&self, id: SandboxId) -> Result<()> {
+        let sql = "DELETE FROM sandboxes WHERE id = $1 AND state = 'deleted'";
+        self.write(move |transaction| Ok(execute(transaction, sql, [id.as_str()]).map(drop)?)).await
+    }
+
+    /// Finds a sandbox in the intent's project, records the intent against it, and starts its idle time again.
+    pub async fn begin_on(&self, reference: String, intent: Intent) -> Result<SandboxRecord> {
+        self.write(move |transaction| {
+            let record = resolve(transaction, &intent.project, &reference)?;
+            intent.insert(transaction, Some(&record.id))?;
+            touch(transaction, &record.id)?;
+            Ok(record)
+        })
+        .await
+    }
+
+    pub async fn touch(&self, id: SandboxId) -> Result<()> {
+        self.write(move |transaction| Ok(touch(transaction, &id)?)).await
+    }
+
+    pub async fn resolve(&self, project: Name, reference: String) -> Result<SandboxRecord> {
+        self.read(move |transaction| resolve(transaction, &project, &reference)).await
+    }
+
+    /// In any project and state.
+    pub async fn sandbox(&self, id: SandboxId) -> Result<Option<SandboxRecord>> {
+        self.read(move |transaction| Ok(by_id(transaction, &id)?)).await
+    }
+
+    /// Oldest first, from after a creation time and id.
+    pub async fn page(&self, project: Name, after: (i64, String), limit: u32) -> Result<Vec<SandboxRecord>> {
+        let sql = "SELECT * FROM sandboxes WHERE project = $1 AND (created_at, id) > ($2, $3) AND state <> 'deleted'
+                   ORDER BY created_at, id LIMIT $4";
+        self.read(move |transaction| {
+            Ok(all(transaction, sql, params![project.as_str(), after.0, after.1, limit], read)?)
+        })
+        .await
+    }
+
+    pub async fn on_worker(&self, worker: String) -> Result<Vec<SandboxRecord>> {
+        let sql = "SELECT * FROM sandboxes WHERE worker = $1";
+        self.read(move |transaction| Ok(all(transaction, sql, [&worker], read)?)).await
+    }
+
+    /// Those past a deadline, and those whose deletion is unfinished.
+    pub async fn due(&self) -> Result<Vec<SandboxId>> {
+        let sql = "SELECT id FROM sandboxes WHERE ends_at <= $1 UNION
+                   SELECT id FROM sandboxes WHERE state <> 'stopped' AND (idle_at <= $1 OR state = 'deleted')";
+        self.read(move |transaction| Ok(all(transaction, sql, [now()], |row| parsed(row, "id"))?)).await
+    }
+
+    /// Whether any sandbox runs or has a deadline.
+    pub async fn has_pending(&self) -> Result<bool> {
+        let sql = "SELECT 1 FROM sandboxes WHERE state <> 'stopped' UNION ALL
+                   SELECT 1 FROM sandboxes WHERE ends_at IS NOT NULL LIMIT 1";
+        self.read(move |transaction| Ok(first(transaction, sql, [], |_| Ok(()))?.is_some())).await
+    }
+}

@@ -1,0 +1,72 @@
+//! Measures Stockade beside its baselines, in one run, on servers of its own.
+
+mod measures;
+mod memory;
+mod report;
+mod samples;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use report::{Report, Timing};
+use stockade_api::Result;
+
+use crate::print;
+use crate::scratch::with_server;
+
+const WARM_POOL: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How often to take each single measure
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    runs: u32,
+    /// How many creates to make at once
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    burst: u32,
+    /// How many idle sandboxes to measure memory with
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=2000))]
+    alive: u32,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    /// Exits 1 if any operation failed. A missed target is only reported.
+    pub async fn execute(self) -> Result<ExitCode> {
+        let announce = |measure| {
+            if std::io::stderr().is_terminal() {
+                print::note(format_args!("measuring {measure}"));
+            }
+        };
+        let has_bwrap = measures::has_bwrap();
+        if !has_bwrap {
+            print::note("`bwrap` does not run here, so three baselines are missing; install bubblewrap");
+        }
+        // Memory goes first: the kernel frees what deleted sandboxes held only some time later.
+        let (memory, unenforced, cold, exec, burst) = with_server(0, async |client| {
+            announce("memory");
+            let (memory, unenforced) = memory::of_idle_sandboxes(client, self.alive).await?;
+            announce("cold starts");
+            let cold = measures::time_to_interactive(client, self.runs, has_bwrap).await?;
+            announce("exec");
+            let exec = measures::exec(client, self.runs).await?;
+            announce("bursts");
+            Ok((memory, unenforced, cold, exec, measures::burst(client, self.burst, has_bwrap).await?))
+        })
+        .await?;
+        announce("warm starts");
+        let warm =
+            with_server(WARM_POOL, async |client| measures::time_to_interactive(client, self.runs, has_bwrap).await);
+        let timings = vec![
+            Timing::at_most_times("time to interactive, no pool", cold, "bwrap", 3.0),
+            Timing::at_most_times("time to interactive, warm pool", warm.await?, "bwrap", 1.0),
+            Timing::at_most_plus("exec round trip", exec, "local spawn", 1.5),
+            Timing::at_most_times(format!("{} creates at once, until the last", self.burst), burst, "bwrap", 3.0),
+        ];
+        let report = Report::new(timings, memory, unenforced);
+        if self.json { print::json(&report) } else { report.print() }?;
+        Ok(u8::from(report.has_failures()).into())
+    }
+}

@@ -1,0 +1,83 @@
+#[cfg(feature = "server")]
+mod bench;
+mod completions;
+mod create;
+#[cfg(feature = "server")]
+mod doctor;
+mod exec;
+mod inspect;
+mod key;
+mod ls;
+mod rm;
+mod run;
+#[cfg(feature = "server")]
+mod serve;
+
+use std::process::ExitCode;
+
+use stockade_api::{Error, Result};
+use tokio::runtime::Builder;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a sandbox, run a program in it, and delete it
+    Run(Box<run::Args>),
+    /// Create a sandbox and print its id
+    Create(Box<create::Args>),
+    /// Run a program in a sandbox
+    Exec(exec::Args),
+    /// List sandboxes
+    Ls(ls::Args),
+    /// Print all that is known of a sandbox, as JSON
+    Inspect(inspect::Args),
+    /// Delete sandboxes
+    Rm(rm::Args),
+    /// Make, list and revoke API keys
+    #[command(subcommand)]
+    Key(key::Args),
+    /// Run the server in the foreground
+    #[cfg(feature = "server")]
+    Serve(serve::Args),
+    /// Say what this host supports, and how to mend what it lacks
+    #[cfg(feature = "server")]
+    Doctor(doctor::Args),
+    /// Measure speed and memory on this host, beside their baselines
+    #[cfg(feature = "server")]
+    Bench(bench::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+}
+
+impl Command {
+    pub fn execute(self) -> Result<ExitCode> {
+        let success = |()| ExitCode::SUCCESS;
+        match self {
+            Self::Run(args) => as_client(args.execute()),
+            Self::Create(args) => as_client(args.execute()).map(success),
+            Self::Exec(args) => as_client(args.execute()),
+            Self::Ls(args) => as_client(args.execute()).map(success),
+            Self::Inspect(args) => as_client(args.execute()).map(success),
+            Self::Rm(args) => as_client(args.execute()),
+            Self::Key(args) => as_client(args.execute()).map(success),
+            #[cfg(feature = "server")]
+            Self::Serve(args) => args.execute().map(success),
+            #[cfg(feature = "server")]
+            Self::Doctor(args) => as_client(args.execute()),
+            #[cfg(feature = "server")]
+            Self::Bench(args) => as_client(args.execute()),
+            Self::Completions(args) => args.execute().map(success),
+        }
+    }
+}
+
+fn as_client<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    block_on(Builder::new_current_thread(), work)
+}
+
+fn block_on<T>(mut builder: Builder, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = builder.enable_all().build().map_err(Error::internal)?;
+    let result = runtime.block_on(work);
+    // A read of standard input cannot be cancelled, so it is not waited for.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,47 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use stockade_api::{ApiKey, Error, Result};
+use stockade_server::{Options, leave_caller, serve};
+
+use crate::{connect, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The address for REST. It needs a key [default: 127.0.0.1:7700, once there is a key]
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    /// Where all state is kept [default: STOCKADE_DATA_DIR]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// A TOML file of settings [default: config.toml in the data directory, if it is there]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// How many sandboxes to keep started, each for one use [default: 4]
+    #[arg(long, value_name = "N")]
+    pool: Option<usize>,
+    /// How a client starts its local server. Not a public flag.
+    #[arg(long, hide = true)]
+    on_demand: bool,
+}
+
+impl Args {
+    pub fn execute(self) -> Result<()> {
+        let Self { listen, data_dir, config, pool, on_demand } = self;
+        if on_demand {
+            leave_caller();
+        }
+        let bad_key = || {
+            let hint = r#"make one with: export STOCKADE_API_KEY="stk_$(openssl rand -hex 24)""#;
+            Error::invalid("STOCKADE_API_KEY is not `stk_` and at least 16 lowercase hex digits", hint)
+        };
+        let admin_key = connect::variable("STOCKADE_API_KEY").map(|key| ApiKey::parse(key.trim()).ok_or_else(bad_key));
+        let data_dir = data_dir.map_or_else(connect::data_dir, Ok)?;
+        let options = Options { data_dir, config, listen, pool, admin_key: admin_key.transpose()?, on_demand };
+        let served = super::block_on(tokio::runtime::Builder::new_multi_thread(), serve(options));
+        if let Some(error) = served.as_ref().err().filter(|_| on_demand) {
+            print::json(error)?;
+        }
+        served
+    }
+}

@@ -1,0 +1,43 @@
+//! Output. A closed pipe is not an error worth a panic, so nothing here uses `println!`.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use stockade_api::{Error, Result};
+
+pub fn line(text: impl std::fmt::Display) -> Result<()> {
+    match writeln!(io::stdout().lock(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(cannot_write(&error)),
+        _ => Ok(()),
+    }
+}
+
+pub fn cannot_write(error: &io::Error) -> Error {
+    Error::invalid(format!("cannot write the output: {error}"), "check where it is redirected to")
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    line(serde_json::to_string_pretty(value).map_err(Error::internal)?)
+}
+
+pub fn note(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr().lock(), "stockade: {text}");
+}
+
+pub fn error(error: &Error) {
+    note(format_args!("{}\n  hint: {}", error.message, error.hint));
+}
+
+/// The cell for a value that may be absent.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+    let rows: Vec<[String; N]> = [heading.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        line(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end())
+    })
+}

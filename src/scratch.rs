@@ -1,0 +1,74 @@
+//! A server of this program's own, in a temporary data directory, that leaves nothing behind.
+
+use std::fs::{self, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use stockade_api::{ApiKey, Code, Error, Result};
+use stockade_client::Client;
+use tokio::process::{Child, Command};
+
+use crate::connect;
+
+/// Starts a server with a warm pool of `pool`, and gives `work` a client that reaches it over loopback with a key.
+pub async fn with_server<T>(pool: usize, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
+    // Beside the real data, so that it is on the same kind of disk.
+    let parent = connect::data_dir()?;
+    let unusable =
+        |error| Error::invalid(format!("cannot write to {}: {error}", parent.display()), "set STOCKADE_DATA_DIR");
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&parent).map_err(unusable)?;
+    let dir = tempfile::Builder::new().prefix("scratch-").tempdir_in(&parent).map_err(unusable)?;
+    let (key, log) = (ApiKey::random()?.reveal(), dir.path().join("server.log"));
+    let mut server = Command::new(connect::this_program()?)
+        .args(["serve", "--listen", "127.0.0.1:0", "--pool", &pool.to_string(), "--data-dir"])
+        .arg(dir.path())
+        .env("STOCKADE_API_KEY", &key)
+        // Ctrl-C must not end it before its sandboxes are deleted.
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stderr(File::create(&log).map_err(unusable)?)
+        .spawn()
+        .map_err(Error::internal)?;
+
+    let client = Client::remote(&url(&mut server, &log).await?, Some(&key))?;
+    let result = tokio::select! {
+        result = work(&client) => result,
+        _ = tokio::signal::ctrl_c() => Err(Error::invalid("interrupted", "run it again for a result")),
+    };
+    let cleaned = delete_all(&client).await;
+    drop(client);
+    let _ = server.id().and_then(|pid| Pid::from_raw(pid as i32)).map(|pid| kill_process(pid, Signal::TERM));
+    let _ = server.wait().await;
+    if let Err(error) = cleaned {
+        let hint = format!("with STOCKADE_DATA_DIR={}, `stockade ls` shows what is left", dir.keep().display());
+        return Err(Error { hint, ..error });
+    }
+    result
+}
+
+pub async fn delete_all(client: &Client) -> Result<()> {
+    for batch in client.list().await?.chunks(16) {
+        futures_util::future::try_join_all(batch.iter().map(|sandbox| client.delete(sandbox.id.as_str()))).await?;
+    }
+    Ok(())
+}
+
+/// Waits for the log to give the server's address, or for the server to fail.
+async fn url(server: &mut Child, log: &std::path::Path) -> Result<String> {
+    loop {
+        let has_ended = server.try_wait().map_err(Error::internal)?.is_some();
+        let text = fs::read_to_string(log).unwrap_or_default();
+        if has_ended {
+            let error = text.rsplit_once("stockade: ").and_then(|(_, error)| error.trim_end().split_once("\n  hint: "));
+            let (message, hint) = error.unwrap_or(("the server ended at once", "run `stockade serve` to see why"));
+            return Err(Error::new(Code::HostUnsupported, message, hint));
+        }
+        let mut events = text.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        if let Some(url) = events.find_map(|event| event["url"].as_str().map(String::from)) {
+            return Ok(url);
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
