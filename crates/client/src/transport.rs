@@ -160,7 +160,8 @@ impl Transport {
 fn tls_connector() -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let config = ClientConfig::builder_with_provider(tokio_rustls::rustls::crypto::aws_lc_rs::default_provider().into());
+    let config =
+        ClientConfig::builder_with_provider(tokio_rustls::rustls::crypto::aws_lc_rs::default_provider().into());
     let config = config.with_safe_default_protocol_versions().map_err(Error::internal)?;
     Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
 }

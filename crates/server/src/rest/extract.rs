@@ -71,7 +71,8 @@ impl<T: DeserializeOwned> FromRequest<Door> for Object<T> {
     async fn from_request(request: Request, door: &Door) -> Reply<Self> {
         let limit = door.max_json_bytes;
         let too_large = || {
-            let size = if limit.is_multiple_of(1 << 20) { format!("{} MiB", limit >> 20) } else { format!("{limit} bytes") };
+            let size =
+                if limit.is_multiple_of(1 << 20) { format!("{} MiB", limit >> 20) } else { format!("{limit} bytes") };
             let message = format!("the body is over the limit of {size} for JSON (`max_json_body`)");
             Failure(Error::new(Code::TooLarge, message, "upload large content through the files route"))
         };

@@ -1,0 +1,77 @@
+//! `doctor`, `bench` and `completions`.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::harness::*;
+use crate::need;
+
+#[test]
+fn doctor_agrees_with_what_sandboxes_get() {
+    let stockade = Stockade::running();
+    let report: Value = serde_json::from_str(&stockade.ok(&["doctor", "--json"])).unwrap();
+    let checks = report["checks"].as_array().unwrap();
+    let is_ok = |name: &str| checks.iter().find(|check| check["name"] == name).unwrap()["verdict"] == "ok";
+    assert!(report["ok"] == true && is_ok("sandbox"));
+    assert_eq!(is_ok("disks"), stockade.enforces("disk_mib"));
+    assert_eq!(is_ok("cgroups"), stockade.enforces("memory_mib") && stockade.enforces("cpus"));
+    assert!(checks.iter().all(|check| (check["verdict"] == "ok") == check["remedy"].is_null()));
+}
+
+#[test]
+fn root_without_privileges_fails_closed_with_the_remedy() {
+    need!(is_root(), "it imitates root in a plain Docker container");
+    let stockade = Stockade::new();
+    let confined = |arguments: &[&str]| {
+        stockade.program("setpriv").arg("--bounding-set=-sys_admin").arg(binary()).args(arguments).output().unwrap()
+    };
+    let (doctor, run) = (confined(&["doctor"]), confined(&["run", "--", "echo", "escaped"]));
+    assert!(doctor.status.code() == Some(1) && text(&doctor.stdout).contains("--privileged"));
+    assert!(run.status.code() == Some(125) && run.stdout.is_empty() && text(&run.stderr).contains("--privileged"));
+    stockade.end_server(rustix::process::Signal::TERM);
+    assert!(stockade.instances().is_empty());
+}
+
+#[test]
+fn doctor_fix_gives_the_sudo_user_a_uid_range_once() {
+    if !is_root() {
+        return assert!(Stockade::new().refused(&["doctor", "--fix"]).contains("sudo"));
+    }
+    in_own_namespaces(|| {
+        let stockade = Stockade::new();
+        // Only this test's mount namespace sees the changed /etc, and no AppArmor profile is loaded.
+        let script = "mkdir upper work; mount -t overlay -o lowerdir=/etc,upperdir=upper,workdir=work overlay /etc
+                      mount -t tmpfs tmpfs /proc/sys/kernel; printf other:100000:65536 | tee /etc/subuid > /etc/subgid";
+        success(stockade.program("sh").args(["-ec", script]).output().unwrap());
+        for said in ["added 4242:165536:65536", "nothing needed"] {
+            assert!(
+                success(stockade.command(&["doctor", "--fix"]).env("SUDO_UID", "4242").output().unwrap())
+                    .contains(said)
+            );
+        }
+        for table in ["/etc/subuid", "/etc/subgid"] {
+            assert_eq!(fs::read_to_string(table).unwrap(), "other:100000:65536\n4242:165536:65536\n");
+        }
+    });
+}
+
+#[test]
+fn bench_reports_every_measure_and_cleans_up() {
+    in_own_namespaces(|| {
+        let stockade = Stockade::new();
+        let report = stockade.ok(&["bench", "--runs", "3", "--burst", "4", "--alive", "2", "--json"]);
+        let report: Value = serde_json::from_str(&report).unwrap();
+        let timings = report["timings"].as_array().unwrap();
+        assert_eq!(timings.iter().map(|it| it["stockade"]["runs"].clone()).collect::<Vec<_>>(), [3, 3, 3, 5]);
+        assert!(timings.iter().all(|timing| timing["stockade"]["failures"] == 0) && report["memory"]["alive"] == 2);
+        assert_eq!(fs::read_dir(stockade.data()).unwrap().count(), 0);
+    });
+}
+
+#[test]
+fn bash_completes_subcommands() {
+    let stockade = Stockade::new();
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(stockade ins) COMP_CWORD=1; _stockade stockade ins stockade; echo $COMPREPLY"#;
+    assert_eq!(success(stockade.program("bash").args(["-c", script]).arg(binary()).output().unwrap()), "inspect\n");
+}

@@ -1,0 +1,18 @@
+//! Drives the real binary on the real kernel, with the command line and with `curl`.
+//!
+//! The tests adapt to who runs them. `scripts/test` runs them as root, and without root with and without a uid range.
+#![allow(clippy::unwrap_used, clippy::expect_used)]
+
+mod bad_input;
+mod commands;
+mod files;
+mod harness;
+mod host_tools;
+mod isolation;
+mod keys;
+mod lifecycle;
+mod limits;
+mod local_server;
+mod recovery;
+mod rest;
+mod workspace;
