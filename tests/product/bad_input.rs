@@ -74,15 +74,7 @@ fn bad_arguments_are_explained() {
 fn a_full_data_disk_refuses_new_work_and_allows_deleting() {
     in_own_namespaces(|| {
         let stockade = Stockade::new();
-        let mount =
-            |arguments: &[&str]| success(stockade.program(arguments[0]).args(&arguments[1..]).output().unwrap());
-        if is_root() {
-            fs::File::create(stockade.path("small.img")).unwrap().set_len(64 << 20).unwrap();
-            mount(&["/sbin/mkfs.ext4", "-q", "-m0", "small.img"]);
-            mount(&["mount", "-o", "loop", "small.img", "data"]);
-        } else {
-            mount(&["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", "data"]);
-        }
+        stockade.put_data_on_a_disk_of(64);
         stockade.configure("pool = 0");
         let id = stockade.create(&[]);
         // Bounded by its own length as well as by the filesystem's size.
@@ -94,11 +86,10 @@ fn a_full_data_disk_refuses_new_work_and_allows_deleting() {
         }
         assert!(stockade.refused(&["run", "--", "true"]).contains("free space"));
         assert_eq!((stockade.ids(), stockade.instances().len()), (vec![id.clone()], 1));
+        stockade.end_server(rustix::process::Signal::KILL);
         stockade.ok(&["rm", &id]);
         assert!(stockade.instances().is_empty());
         fs::remove_file(fill).unwrap();
         assert_eq!(stockade.ok(&["run", "--", "echo", "ok"]), "ok\n");
-        stockade.end_server(rustix::process::Signal::TERM);
-        mount(&["umount", "--lazy", "data"]);
     });
 }

@@ -101,3 +101,35 @@ fn a_limit_is_enforced_or_refused_never_ignored() {
         }
     }
 }
+
+#[test]
+fn a_disk_larger_than_the_hosts_room_fills_without_harming_a_neighbour() {
+    need!(is_root(), "without root a sandbox has no disk of its own");
+    in_own_namespaces(|| {
+        let stockade = Stockade::new();
+        stockade.put_data_on_a_disk_of(400);
+        let (greedy, neighbour) = (stockade.create(&[]), stockade.create(&[]));
+        stockade.stdout(&neighbour, "head -c 1M /dev/urandom > unflushed");
+        let result = stockade.sh(&greedy, "head -c 600M /dev/zero > fill");
+        assert!(result["exit_code"] == 1 && result["disk_full"] == true, "{result}");
+        // Nothing that was accepted is lost.
+        stockade.stdout(&greedy, "sync fill");
+        stockade.stdout(&neighbour, "sync unflushed");
+        stockade.ok(&["rm", &greedy]);
+        wait_for("there is room again", || stockade.sh(&neighbour, "head -c 100M /dev/zero > more")["exit_code"] == 0);
+    });
+}
+
+#[test]
+fn a_sandbox_with_a_full_disk_wakes() {
+    let stockade = Stockade::running();
+    need!(stockade.enforces("disk_mib"), "without root a sandbox has no disk of its own");
+    stockade.create(&["--name", "full", "--disk", "16M", "--idle", "2"]);
+    let fill = "head -c 100M /dev/zero > fill; sync; for n in $(seq 2000); do mkdir $n || break; done";
+    stockade.sh(
+        "full",
+        &format!("mkdir many; seq -f many/%g 20000 | xargs touch; rm many/1??; {fill}; touch many/1{{00..99}}"),
+    );
+    wait_for("it has stopped", || stockade.inspect("full")["state"] == "stopped");
+    assert_eq!(stockade.stdout("full", "rm -r many fill; sync; echo ok > new; cat new"), "ok\n");
+}

@@ -41,7 +41,8 @@ fn its_socket_is_private() {
     for opened in [".", "data", "data/run", "data/run/api.sock"] {
         fs::set_permissions(stockade.path(opened), fs::Permissions::from_mode(0o777)).unwrap();
     }
-    assert_eq!(Response::of(stockade.curl("GET", "/sandboxes").uid(65534), b"").status, 0);
+    let output = stockade.curl("GET", "/sandboxes").uid(65534).output().unwrap();
+    assert!(!output.status.success() && output.stdout.is_empty());
     assert!(fs::read_to_string(stockade.data().join("server.log")).unwrap().contains("refused another user"));
 }
 
@@ -65,4 +66,14 @@ fn a_server_that_cannot_start_says_why() {
     fs::create_dir_all(stockade.data().join("templates/someone-elses")).unwrap();
     assert!(stockade.refused(&["ls"]).contains("not Stockade's"));
     assert!(stockade.data().join("templates/someone-elses").exists());
+}
+
+#[test]
+fn removing_the_data_directory_ends_its_server_and_sandboxes() {
+    need!(is_root(), "without root, only the server may remove a sandbox's files");
+    let stockade = Stockade::running();
+    stockade.create(&[]);
+    let (server, agent) = (stockade.server_pid().unwrap(), stockade.agent_pid());
+    fs::remove_dir_all(stockade.data()).unwrap();
+    wait_for("both have ended", || !is_alive(server) && !is_alive(agent));
 }

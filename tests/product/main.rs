@@ -6,6 +6,7 @@
 mod bad_input;
 mod commands;
 mod files;
+mod guest_protocol;
 mod harness;
 mod host_tools;
 mod isolation;

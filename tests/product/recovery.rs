@@ -133,3 +133,14 @@ fn killing_the_server_amid_work_leaks_nothing_and_loses_nothing() {
         left.is_empty()
     });
 }
+
+#[test]
+fn ending_the_server_ends_its_runs() {
+    let (stockade, nap) = (Stockade::running(), unique_sleep());
+    std::thread::scope(|scope| {
+        scope.spawn(|| stockade.refused(&["run", "--", "sh", "-c", &format!("exec sleep {nap}")]));
+        wait_for("it sleeps", || !processes_with(&nap).is_empty());
+        stockade.end_server(Signal::TERM);
+    });
+    assert!(processes_with(&nap).is_empty() && stockade.instances().is_empty());
+}

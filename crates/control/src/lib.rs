@@ -22,7 +22,7 @@ use std::time::Duration;
 pub use auth::Caller;
 pub use exec::Execution;
 use stockade_api::{ApiKey, Error, Limits, LimitsRequest, Result};
-use stockade_store::Store;
+use stockade_store::{SandboxRecord, Store};
 use stockade_worker::Worker;
 pub use stockade_worker::{ByteStream, FileRef};
 
@@ -85,8 +85,12 @@ impl Control {
         self.store.has_pending().await
     }
 
-    /// Sandboxes keep running, for the next server.
+    /// Sandboxes keep running, for the next server, except those of a `run`, whose connection is about to end.
     pub async fn shut_down(&self) {
+        let records = self.store.on_worker(self.worker.offer().worker.clone()).await.unwrap_or_default();
+        let end =
+            async |record: &SandboxRecord| self.delete_by_id(&Caller::system(record.project.clone()), &record.id).await;
+        futures_util::future::join_all(records.iter().filter(|record| record.settings.ephemeral).map(end)).await;
         self.worker.shut_down().await;
     }
 

@@ -195,13 +195,15 @@ impl Agent {
 /// The offsets of one process's streams; a stream that does not read output has none.
 pub type Readers = Vec<Option<Offsets>>;
 
+/// Also blocks every signal, so that keepers, which inherit that, outlast a stray `pkill`.
 fn child_signals() -> io::Result<OwnedFd> {
-    // SAFETY: the set is initialised by `sigemptyset` before use, and the new descriptor has no other owner.
+    // SAFETY: the set is initialised before each use, and the new descriptor has no other owner.
     unsafe {
         let mut set = std::mem::zeroed();
+        libc::sigfillset(&mut set);
+        libc::sigprocmask(libc::SIG_SETMASK, &set, std::ptr::null_mut());
         libc::sigemptyset(&mut set);
         libc::sigaddset(&mut set, libc::SIGCHLD);
-        libc::sigprocmask(libc::SIG_SETMASK, &set, std::ptr::null_mut());
         match libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
             -1 => Err(io::Error::last_os_error()),
             fd => Ok(OwnedFd::from_raw_fd(fd)),

@@ -38,6 +38,8 @@ const HIDDEN_FILES: [&str; 10] = [
     "sysrq-trigger",
 ];
 const HIDDEN_FOLDERS: [&str; 6] = ["acpi", "asound", "scsi", "fs", "bus", "irq"];
+/// Mounting an overlay takes a few inodes for a moment. These keep a sandbox that used up all others able to start again.
+const SPARE_INODES: [&str; 3] = ["disk/spare.0", "disk/spare.1", "disk/spare.2"];
 const CPU_INFO: &str = "/sys/devices/system/cpu";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,6 +91,7 @@ impl Builder<'_> {
             mounts::map_ids(disk.as_fd(), self.users).context("map the disk's ids")?;
         }
         mounts::attach(disk.as_fd(), Path::new("disk"))?;
+        SPARE_INODES.iter().for_each(|spare| drop(fs::remove_file(spare)));
         for (index, (overlay, layers)) in self.plan.overlays.iter().zip(&parts.layers).enumerate() {
             let target = if index == 0 { "root".into() } else { mount_point(&overlay.name)? };
             match layers {
@@ -96,6 +99,7 @@ impl Builder<'_> {
                 Layers::HostOnly(folder) => mounts::bind(folder, &target, INERT)?,
             }
         }
+        SPARE_INODES.iter().for_each(|spare| drop(File::create_new(spare)));
         for name in ["dev", "proc", "sys"] {
             rustix::mount::mount_move(name, mount_point(name)?).context(format_args!("mount /{name}"))?;
         }

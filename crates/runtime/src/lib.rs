@@ -60,4 +60,10 @@ pub trait Runtime: Send + Sync {
 pub trait Machine: Send + Sync + std::any::Any {
     /// A new connection to the agent.
     fn connect(&self) -> io::Result<UnixStream>;
+
+    /// About how much it has written that does not yet take space on the host's disk.
+    fn unwritten_bytes(&self) -> u64;
+
+    /// Lets it write at most this much more, until the next call, if its disk can be limited at all.
+    fn limit_growth(&self, bytes: u64) -> io::Result<()>;
 }

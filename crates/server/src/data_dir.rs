@@ -17,7 +17,7 @@ const SWEPT: [&str; 3] = ["sandboxes", "templates", "workspaces"];
 
 pub struct DataDir {
     path: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl DataDir {
@@ -57,15 +57,16 @@ impl DataDir {
                 return Err(Error::new(Code::DataDirInUse, message, hint));
             }
         }
-        Ok(Self { path, _lock: lock })
+        Ok(Self { path, lock })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    /// False once it has been removed, even if another has been made in its place.
     pub fn exists(&self) -> bool {
-        self.path.join(LOCK).exists()
+        self.lock.metadata().is_ok_and(|lock| lock.nlink() > 0)
     }
 
     pub fn bind(&self) -> Result<UnixListener> {
@@ -76,6 +77,8 @@ impl DataDir {
     }
 
     pub fn unbind(&self) {
-        let _ = fs::remove_file(self.path.join(LOCAL_SOCKET));
+        if self.exists() {
+            let _ = fs::remove_file(self.path.join(LOCAL_SOCKET));
+        }
     }
 }

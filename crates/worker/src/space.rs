@@ -1,16 +1,18 @@
+//! Free space in the data directory.
+
 use std::path::Path;
 
 use stockade_api::{Error, Result};
 
-/// Refuses to go on unless the disk at `path` can take `bytes` and still has `headroom` free.
-///
-/// Sandboxes' disks are sparse and share that space. On a small disk, at most a tenth is held back.
-pub fn require(path: &Path, bytes: u64, headroom: u64) -> Result<()> {
+/// The free bytes on the disk at `path`, less `headroom`. On a small disk, at most a tenth is held back.
+pub fn room(path: &Path, headroom: u64) -> Result<u64> {
     let disk = rustix::fs::statvfs(path).map_err(|error| Error::data_io("measure free space", &error.into()))?;
-    let (free, headroom) = (disk.f_bavail * disk.f_frsize, headroom.min(disk.f_blocks * disk.f_frsize / 10));
-    if free < bytes.saturating_add(headroom) {
-        let (free, headroom) = (free >> 20, headroom >> 20);
-        return Err(Error::data_disk_full(format_args!("{free} MiB is free, and {headroom} MiB is kept as headroom")));
+    Ok((disk.f_bavail * disk.f_frsize).saturating_sub(headroom.min(disk.f_blocks * disk.f_frsize / 10)))
+}
+
+pub fn require(path: &Path, bytes: u64, headroom: u64) -> Result<()> {
+    if room(path, headroom)? > bytes {
+        return Ok(());
     }
-    Ok(())
+    Err(Error::data_disk_full("what is free is kept as headroom (`disk_headroom`)"))
 }

@@ -16,8 +16,7 @@ const PAUSE: Duration = Duration::from_millis(30);
 const PAUSE_BEFORE_BURST: Duration = Duration::from_millis(500);
 const BURSTS: usize = 5;
 
-const BWRAP: &[&str] =
-    &["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "/bin/true"];
+const BWRAP: &[&str] = &["bwrap", "--unshare-all", "--ro-bind", "/", "/", "/bin/true"];
 const TRUE: &[&str] = &["/bin/true"];
 
 pub fn has_bwrap() -> bool {

@@ -112,6 +112,15 @@ impl Stockade {
         fs::write(self.data().join("config.toml"), config).unwrap();
     }
 
+    /// For use inside [`in_own_namespaces`].
+    pub fn put_data_on_a_disk_of(&self, mib: u64) {
+        let script = match is_root() {
+            true => "truncate -s $0M small.img; /sbin/mkfs.ext4 -q -m0 -b4096 small.img; mount -o loop small.img data",
+            false => "mount -t tmpfs -o size=$0m tmpfs data",
+        };
+        success(self.program("sh").args(["-ec", script, &mib.to_string()]).output().unwrap());
+    }
+
     /// A path for the test's own files.
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
@@ -250,6 +259,9 @@ impl Drop for Stockade {
             self.output(&["ls"]);
             self.end_server(Signal::TERM);
             assert!(std::thread::panicking() || self.instances().is_empty());
+        }
+        if fs::read_to_string("/proc/self/mounts").unwrap().contains(self.data().to_str().unwrap()) {
+            self.program("umount").args(["--lazy", "data"]).status().unwrap();
         }
     }
 }

@@ -6,11 +6,13 @@ mod device;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use blank::Blank;
 use device::LoopDevice;
+use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags, fstatvfs, openat};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags};
 use rustix::mount::{fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen};
@@ -28,7 +30,12 @@ const WORTH_SKIPPING_FLUSH: u64 = 32 << 20;
 
 /// A mounted disk, in no mount table. The kernel unmounts and detaches it when this and the sandbox are both gone.
 #[derive(Debug)]
-pub struct Disk(OwnedFd);
+pub struct Disk {
+    mount: OwnedFd,
+    image: PathBuf,
+    /// ext4's setting for how many free blocks it withholds, and the value last written to it.
+    reserve: (PathBuf, Mutex<Option<u64>>),
+}
 
 impl Disk {
     pub fn exists(dir: &Path) -> bool {
@@ -43,29 +50,52 @@ impl Disk {
     }
 
     /// Mounts the disk of a sandbox that is not running.
+    ///
+    /// Overlayfs goes read-only if it finds no free block, so ext4 withholds none until [`Self::limit_growth`].
     pub fn open(dir: &Path) -> io::Result<Self> {
-        Self::attach(dir, open_image(dir)?)
+        let disk = Self::attach(dir, open_image(dir)?)?;
+        let _ = fs::write(&disk.reserve.0, "0");
+        Ok(disk)
     }
 
     /// Gets at the disk of a sandbox that is running, by a second mount of the same filesystem.
     pub fn adopt(dir: &Path) -> io::Result<Self> {
-        Self::mount(&LoopDevice::reopen(&fs::read_link(dir.join(DEVICE))?, &open_image(dir)?)?)
+        Self::mount(dir, &LoopDevice::reopen(&fs::read_link(dir.join(DEVICE))?, &open_image(dir)?)?)
     }
 
-    /// Waits until the disk in `dir` is unmounted, and flushes it.
+    /// Waits until the disk in `dir` is unmounted.
     pub fn settle(dir: &Path) -> io::Result<()> {
-        let image = open_image(dir)?;
-        lock(&image)?;
-        image.sync_all()
+        lock(&open_image(dir)?)
     }
 
     /// Gives up unwritten data, so that unmounting a disk that is about to be deleted does not wait for it.
     pub fn abandon(&self) -> io::Result<()> {
-        let usage = fstatvfs(&self.0)?;
+        let usage = fstatvfs(&self.mount)?;
         if usage.f_blocks.saturating_sub(usage.f_bfree) * usage.f_frsize >= WORTH_SKIPPING_FLUSH {
-            let root = openat(&self.0, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+            let root = openat(&self.mount, ".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
             // SAFETY: this request reads one `u32` through the pointer, which is valid for the call.
             check(unsafe { libc::ioctl(root.as_raw_fd(), EXT4_IOC_SHUTDOWN as _, &SHUTDOWN_WITHOUT_FLUSH) })?;
+        }
+        Ok(())
+    }
+
+    /// About how much the image will grow when what has been written reaches it.
+    pub fn unwritten_bytes(&self) -> io::Result<u64> {
+        let usage = fstatvfs(&self.mount)?;
+        let used = usage.f_blocks.saturating_sub(usage.f_bfree) * usage.f_frsize;
+        Ok(used.saturating_sub(fs::metadata(&self.image)?.blocks() * 512))
+    }
+
+    /// Lets at most `bytes` more be written, until the next call. The disk's own size still applies.
+    pub fn limit_growth(&self, bytes: u64) -> io::Result<()> {
+        let (usage, (setting, written)) = (fstatvfs(&self.mount)?, &self.reserve);
+        // ext4's own default, which it needs for extent trees.
+        let usual = (usage.f_blocks / 50).min(4096);
+        let blocks = usage.f_bfree.saturating_sub(bytes / usage.f_frsize.max(1)).max(usual);
+        let mut written = written.lock();
+        if *written != Some(blocks) {
+            fs::write(setting, blocks.to_string()).context(format_args!("write to {}", setting.display()))?;
+            *written = Some(blocks);
         }
         Ok(())
     }
@@ -75,10 +105,10 @@ impl Disk {
         let device = LoopDevice::attach(&image)?;
         let _ = fs::remove_file(dir.join(DEVICE));
         std::os::unix::fs::symlink(device.path(), dir.join(DEVICE))?;
-        Self::mount(&device)
+        Self::mount(dir, &device)
     }
 
-    fn mount(device: &LoopDevice) -> io::Result<Self> {
+    fn mount(dir: &Path, device: &LoopDevice) -> io::Result<Self> {
         let mount = || {
             let context = fsopen("ext4", FsOpenFlags::FSOPEN_CLOEXEC)?;
             fsconfig_set_string(&context, "source", device.path())?;
@@ -88,13 +118,15 @@ impl Disk {
             fsconfig_create(&context)?;
             fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_NODEV)
         };
-        mount().map(Self).context("mount the sandbox's disk")
+        let settings = Path::new("/sys/fs/ext4").join(device.path().file_name().unwrap_or_default());
+        let reserve = (settings.join("reserved_clusters"), Mutex::default());
+        Ok(Self { mount: mount().context("mount the sandbox's disk")?, image: dir.join(IMAGE), reserve })
     }
 }
 
 impl AsFd for Disk {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.mount.as_fd()
     }
 }
 

@@ -55,8 +55,9 @@ pub fn limit_resources(plan: &Plan) -> io::Result<()> {
     lower(Resource::Nofile, 65536)?;
     lower(Resource::Rtprio, 0)?;
     if plan.limit_processes {
-        // The agent and one keeper count too.
-        lower(Resource::Nproc, plan.caps.pids + 2)?;
+        // The kernel counts each user apart. The agent and its keepers count as root, or as `user` where that is all there is.
+        let pids = if plan.ids == IdMap::Single { plan.caps.pids + 2 } else { plan.caps.pids.max(3) };
+        lower(Resource::Nproc, pids)?;
     }
     if !plan.processors.is_empty() {
         let mut set = CpuSet::new();

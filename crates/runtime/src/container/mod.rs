@@ -68,12 +68,21 @@ struct Running {
     dir: PathBuf,
     process: Process,
     disk: Option<Disk>,
+    cgroup: Cgroup,
     _range: Option<Range>,
 }
 
 impl Machine for Running {
     fn connect(&self) -> io::Result<UnixStream> {
         at_socket(&self.dir, UnixStream::connect).context("reach the sandbox's agent")
+    }
+
+    fn unwritten_bytes(&self) -> u64 {
+        self.disk.as_ref().and_then(|disk| disk.unwritten_bytes().ok()).unwrap_or(0)
+    }
+
+    fn limit_growth(&self, bytes: u64) -> io::Result<()> {
+        self.disk.as_ref().map_or(Ok(()), |disk| disk.limit_growth(bytes))
     }
 }
 
@@ -123,6 +132,10 @@ impl Container {
             Some(running) => Some(*running),
             None => self.find(dir)?,
         };
+        let cgroup = match &running {
+            Some(running) => running.cgroup.clone(),
+            None => Record::read(dir)?.map(|record| record.cgroup).unwrap_or_default(),
+        };
         if let Some(running) = running {
             running.process.kill()?;
             if let Some(disk) = running.disk.as_ref().filter(|_| !keep_disk) {
@@ -133,17 +146,18 @@ impl Container {
                 return Err(io::Error::other("the sandbox's processes have not ended a minute after being killed"));
             }
         }
-        Record::read(dir)?.map_or(Ok(()), |record| record.cgroup.remove())
+        cgroup.remove()
     }
 
     fn find(&self, dir: &Path) -> io::Result<Option<Running>> {
         let Some(process) = Process::find(dir)? else { return Ok(None) };
-        let range = match (&self.ranges, Record::read(dir)?) {
-            (Some(ranges), Some(Record { ids: IdMap::Range(base), .. })) => ranges.claim(base)?,
+        let (ids, cgroup) = Record::read(dir)?.map(|record| (record.ids, record.cgroup)).unzip();
+        let range = match (&self.ranges, ids) {
+            (Some(ranges), Some(IdMap::Range(base))) => ranges.claim(base)?,
             _ => None,
         };
-        // The sandbox holds its disk itself. This second hold only makes deleting it quicker.
-        Ok(Some(Running { dir: dir.into(), process, disk: Disk::adopt(dir).ok(), _range: range }))
+        let (disk, cgroup) = (Disk::adopt(dir).ok(), cgroup.unwrap_or_default());
+        Ok(Some(Running { dir: dir.into(), process, disk, cgroup, _range: range }))
     }
 }
 
@@ -162,7 +176,7 @@ impl Runtime for Container {
         let starting = self.spawner.begin(plan, self.guest.as_fd(), listener.as_fd())?;
         let disk = self.provide_disk(dir, spec.disk_mib)?;
         let process = starting.finish(disk.as_ref())?;
-        Ok(Box::new(Running { dir: dir.into(), process, disk, _range: range }))
+        Ok(Box::new(Running { dir: dir.into(), process, disk, cgroup: record.cgroup, _range: range }))
     }
 
     fn adopt(&self, dir: &Path) -> io::Result<Option<Box<dyn Machine>>> {
@@ -170,14 +184,17 @@ impl Runtime for Container {
     }
 
     fn stop(&self, dir: &Path, machine: Option<Box<dyn Machine>>) -> io::Result<()> {
-        self.end(dir, machine, true)?;
-        let folder = File::open(dir)?;
-        if Disk::exists(dir) {
-            Disk::settle(dir)?
-        } else {
-            rustix::fs::syncfs(&folder)?
+        // The record goes last, so without one there is nothing to do.
+        if machine.is_none() && !dir.join(RECORD).try_exists()? {
+            return Ok(());
         }
-        folder.sync_all()
+        self.end(dir, machine, true)?;
+        if Disk::exists(dir) {
+            Disk::settle(dir)?;
+        }
+        // The whole filesystem, since the layers below the disk must last as long as it does.
+        rustix::fs::syncfs(File::open(dir)?)?;
+        fs::remove_file(dir.join(RECORD))
     }
 
     fn remove(&self, dir: &Path, machine: Option<Box<dyn Machine>>) -> io::Result<()> {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fs, io};
 
 use futures_util::StreamExt;
@@ -22,6 +23,8 @@ pub struct Factory {
     pub template: HostTemplate,
     pub data_dir: PathBuf,
     pub headroom: u64,
+    /// What a sandbox may still write before the host is down to its headroom, as last measured.
+    pub room: AtomicU64,
 }
 
 impl Factory {
@@ -111,6 +114,26 @@ impl Instance {
 
     pub fn link(&self) -> Option<Arc<Link>> {
         self.link.lock().clone()
+    }
+
+    pub fn exists(&self) -> bool {
+        self.dir.try_exists().unwrap_or(true)
+    }
+
+    pub fn unwritten_bytes(&self) -> u64 {
+        self.machine.lock().as_ref().map_or(0, |machine| machine.unwritten_bytes())
+    }
+
+    pub fn limit_growth(&self, bytes: u64) {
+        if let Some(Err(error)) = self.machine.lock().as_ref().map(|machine| machine.limit_growth(bytes)) {
+            static WARNED: std::sync::Once = std::sync::Once::new();
+            WARNED.call_once(|| tracing::warn!(%error, "cannot keep sandboxes from filling the host's disk"));
+        }
+    }
+
+    /// Covers the time until the next round of `overcommit`.
+    pub fn limit_growth_at_first(&self) {
+        self.limit_growth(self.factory.room.load(Ordering::Relaxed));
     }
 
     pub fn assign(&self, owner: &SandboxId) -> Result<()> {

@@ -3,6 +3,7 @@
 mod admission;
 mod guest;
 mod instance;
+mod overcommit;
 mod pool;
 
 use std::collections::HashMap;
@@ -23,7 +24,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::template::HostTemplate;
 use crate::workspace::{Layer, Workspaces};
-use crate::{Blueprint, ByteStream, Command, FileRef, Offer, Presence, Started, Upload, Worker, blocking};
+use crate::{Blueprint, ByteStream, Command, FileRef, Offer, Presence, Started, Upload, Worker, blocking, space};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -41,8 +42,10 @@ pub struct LocalWorker {
     admission: Admission,
     pool: Pool,
     workspaces: Arc<Workspaces>,
-    sandboxes: Mutex<HashMap<SandboxId, Arc<Sandbox>>>,
+    sandboxes: Arc<Sandboxes>,
 }
+
+type Sandboxes = Mutex<HashMap<SandboxId, Arc<Sandbox>>>;
 
 struct Sandbox {
     instance: Instance,
@@ -73,7 +76,8 @@ impl LocalWorker {
             largest: largest_limits(data_dir).map_err(failed)?,
         };
         let headroom = settings.headroom_mib.saturating_mul(1 << 20);
-        let factory = Arc::new(Factory { runtime: Box::new(runtime), template, data_dir: data_dir.into(), headroom });
+        let (runtime, room) = (Box::new(runtime), space::room(data_dir, headroom)?.into());
+        let factory = Arc::new(Factory { runtime, template, data_dir: data_dir.into(), headroom, room });
         Ok(Self {
             offer,
             admission: Admission::new(settings.max_running, settings.max_waiting),
@@ -81,7 +85,7 @@ impl LocalWorker {
             workspaces: Arc::new(
                 Workspaces::open(data_dir.join("workspaces"), able.layer_user, headroom).map_err(failed)?,
             ),
-            sandboxes: Mutex::default(),
+            sandboxes: Arc::default(),
             factory,
         })
     }
@@ -102,6 +106,7 @@ impl LocalWorker {
         workspace: Option<Layer>,
         slot: Option<OwnedSemaphorePermit>,
     ) {
+        instance.limit_growth_at_first();
         let id = blueprint.id.clone();
         self.sandboxes.lock().insert(id, Arc::new(Sandbox { instance, blueprint, workspace, slot: Mutex::new(slot) }));
     }
@@ -162,6 +167,7 @@ impl Worker for LocalWorker {
         })
         .await?;
         self.pool.start();
+        tokio::spawn(overcommit::watch(self.factory.clone(), Arc::downgrade(&self.sandboxes)));
         found.extend(wanted.into_keys().map(|id| (id, Presence::Missing)));
         Ok(found)
     }
@@ -208,6 +214,7 @@ impl Worker for LocalWorker {
             sandbox.instance.stop().await?;
             return Err(error);
         }
+        sandbox.instance.limit_growth_at_first();
         *sandbox.slot.lock() = Some(slot);
         Ok(())
     }
@@ -215,6 +222,8 @@ impl Worker for LocalWorker {
     async fn delete(&self, id: &SandboxId) -> Result<()> {
         if let Ok(sandbox) = self.find(id) {
             sandbox.instance.remove().await?;
+            // Someone may still hold the sandbox for a moment.
+            *sandbox.slot.lock() = None;
             self.sandboxes.lock().remove(id);
         }
         Ok(())
@@ -267,5 +276,8 @@ impl Worker for LocalWorker {
 
     async fn shut_down(&self) {
         self.pool.drain().await;
+        // If someone has removed the data directory, no later server could find these.
+        let stranded: Vec<_> = self.sandboxes.lock().values().filter(|it| !it.instance.exists()).cloned().collect();
+        join_all(stranded.iter().map(|sandbox| sandbox.instance.remove())).await;
     }
 }
