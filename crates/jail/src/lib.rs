@@ -21,6 +21,6 @@ pub use error::Context;
 pub use mounts::supports_id_mapping;
 pub use process::Process;
 pub use program::sealed_program;
-pub use rootfs::{Overlay, RootPlan};
+pub use rootfs::{LAYERS, Overlay, RootPlan};
 pub use spawn::{FIRST_HANDLE_FD, Handle, LISTENER_FD, Plan, SPAWNER_ARGUMENT, Spawner, Starting, spawner_main};
 pub use tree::remove_tree;

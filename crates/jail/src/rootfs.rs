@@ -16,6 +16,9 @@ use crate::Context;
 use crate::mounts::{self, INERT, READ_ONLY};
 use crate::users::IdMap;
 
+/// One folder holds all writable layers, since ext4 sets up a new block group for each folder at its top.
+pub const LAYERS: &str = "layers";
+
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
@@ -49,7 +52,7 @@ pub struct RootPlan {
     pub shared_memory_mib: u64,
 }
 
-/// Read-only layers under a writable one, which is `NAME/upper` on the sandbox's disk.
+/// Read-only layers under a writable one, which is `layers/NAME/upper` on the sandbox's disk.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overlay {
     /// `root`, or a folder directly below `/`.
@@ -136,7 +139,7 @@ impl Builder<'_> {
     }
 
     fn mount_overlay(&self, overlay: &Overlay, layers: &str, target: &Path) -> io::Result<()> {
-        let home = format!("disk/{}", overlay.name);
+        let home = format!("disk/{LAYERS}/{}", overlay.name);
         let (upper, work) = (format!("{home}/upper"), format!("{home}/work"));
         if !Path::new(&work).exists() {
             fs::create_dir_all(&upper).context("prepare the sandbox's disk")?;

@@ -1,10 +1,14 @@
-//! The embedded SQLite database, served by one thread.
+//! The embedded SQLite database.
+//!
+//! A commit only writes to the page cache, and takes less time than waking another thread. So a call that finds the
+//! database free runs on the spot; the rest queue for one thread. Flushes and checkpoints have threads too.
 
 use std::fs;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
+use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use stockade_api::{Code, Error, Result};
 
@@ -20,11 +24,17 @@ const MIGRATIONS: &[&str] = &[include_str!("../migrations/0001_initial.sql")];
 type Job = Box<dyn FnOnce(&mut Database) + Send>;
 
 #[derive(Clone)]
-pub struct Store(mpsc::Sender<Job>);
+pub struct Store {
+    database: Arc<Mutex<Database>>,
+    queue: mpsc::Sender<Job>,
+}
 
 struct Database {
     connection: Connection,
     reserve: PathBuf,
+    checkpoint: mpsc::SyncSender<()>,
+    /// The count of changes when a checkpoint was last asked for.
+    checkpointed_at: u64,
 }
 
 /// Why a transaction was rolled back.
@@ -66,25 +76,17 @@ impl Store {
         // SQLite gives its other files this one's mode.
         let created = fs::File::options().create(true).append(true).mode(0o600).open(&path);
         drop(created.map_err(|error| Error::data_io("open the database", &error))?);
-        let mut database = Database { connection: connect(&path)?, reserve: data_dir.join(RESERVE) };
+        let (checkpoint, checkpoints) = mpsc::sync_channel(1);
+        let mut database =
+            Database { connection: connect(&path)?, reserve: data_dir.join(RESERVE), checkpoint, checkpointed_at: 0 };
         database.transact(TransactionBehavior::Immediate, &migrate)?;
         if !database.reserve.exists() {
             let _ = fs::write(&database.reserve, vec![0; RESERVE_BYTES]);
         }
 
-        // A checkpoint waits for the disk, so it has a thread of its own.
-        let (checkpointer, (checkpoint, checkpoints)) = (connect(&path)?, mpsc::sync_channel::<()>(1));
-        let (jobs, queue) = mpsc::channel::<Job>();
-        let serve = move || {
-            let mut checkpointed_at = 0;
-            for job in queue {
-                job(&mut database);
-                if database.connection.total_changes() >= checkpointed_at + WRITES_BETWEEN_CHECKPOINTS {
-                    checkpointed_at = database.connection.total_changes();
-                    let _ = checkpoint.try_send(());
-                }
-            }
-        };
+        let (checkpointer, database) = (connect(&path)?, Arc::new(Mutex::new(database)));
+        let ((queue, jobs), served) = (mpsc::channel::<Job>(), database.clone());
+        let serve = move || jobs.iter().for_each(|job| job(&mut served.lock()));
         let keep_short = move || {
             for error in checkpoints.iter().filter_map(|()| checkpointer.execute_batch("PRAGMA wal_checkpoint").err()) {
                 tracing::warn!(%error, "cannot checkpoint the database");
@@ -92,12 +94,12 @@ impl Store {
         };
         let thread = |name: &str| std::thread::Builder::new().name(name.into());
         thread("store").spawn(serve).and(thread("checkpoint").spawn(keep_short)).map_err(Error::internal)?;
-        Ok(Self(jobs))
+        Ok(Self { database, queue })
     }
 
     /// Commits survive the server's death as they are. This makes those so far survive the host's too.
     pub async fn flush(&self) -> Result<()> {
-        self.submit(|database| {
+        self.enqueue(|database| {
             Ok(database.connection.execute_batch("PRAGMA wal_checkpoint(FULL)").map_err(Fault::Sql)?)
         })
         .await
@@ -121,8 +123,18 @@ impl Store {
         &self,
         work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        if let Some(mut database) = self.database.try_lock() {
+            return work(&mut database);
+        }
+        self.enqueue(work).await
+    }
+
+    async fn enqueue<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (reply, result) = tokio::sync::oneshot::channel();
-        let _ = self.0.send(Box::new(move |database| drop(reply.send(work(database)))));
+        let _ = self.queue.send(Box::new(move |database| drop(reply.send(work(database)))));
         result.await.map_err(|_| Error::internal("the database's thread has ended"))?
     }
 }
@@ -135,6 +147,10 @@ impl Database {
             transaction.commit().map_err(Fault::Sql)?;
             Ok(value)
         };
+        if self.connection.total_changes() >= self.checkpointed_at + WRITES_BETWEEN_CHECKPOINTS {
+            self.checkpointed_at = self.connection.total_changes();
+            let _ = self.checkpoint.try_send(());
+        }
         match attempt(&mut self.connection) {
             Err(error) if error.code == Code::DataDiskFull => {
                 // After a checkpoint the log starts again in space that it already has.

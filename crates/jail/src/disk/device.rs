@@ -52,6 +52,8 @@ impl LoopDevice {
         let control = open(Path::new("/dev/loop-control")).context("open /dev/loop-control")?;
         let info = Info { flags: AUTOCLEAR | DIRECT_IO, ..Info::default() };
         let config = Config { fd: image.as_raw_fd() as u32, block_size: 4096, info, ..Config::default() };
+        // Attaching flushes the image. Doing that first lets flushes overlap, and keeps each turn short.
+        image.sync_data()?;
         let _turn = TURN.lock();
         let mut attempts = 0;
         loop {

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use stockade_jail::cgroup::Cgroup;
 use stockade_jail::disk::{Blank, Disk};
 use stockade_jail::users::{IdMap, Range, Ranges};
-use stockade_jail::{Context, Process, Spawner, sealed_program};
+use stockade_jail::{Context, LAYERS, Process, Spawner, sealed_program};
 
 use crate::{Capabilities, Machine, Runtime, Spec, WORKSPACE};
 
@@ -207,6 +207,6 @@ impl Runtime for Container {
         let top =
             disk.as_ref().map_or(dir.join("disk"), |disk| format!("/proc/self/fd/{}", disk.as_fd().as_raw_fd()).into());
         // The guest sees only what is below `upper`, so this path is not its to change.
-        Ok(fs::read_dir(top.join(WORKSPACE).join("upper"))?.next().is_some())
+        Ok(fs::read_dir(top.join(LAYERS).join(WORKSPACE).join("upper"))?.next().is_some())
     }
 }
