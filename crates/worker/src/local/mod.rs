@@ -63,6 +63,7 @@ impl LocalWorker {
         for folder in ["run", "sandboxes", "templates", "workspaces"] {
             fs::create_dir_all(data_dir.join(folder)).map_err(failed)?;
         }
+        spread_out(&data_dir.join("sandboxes"));
         let runtime = Container::new(&data_dir.join("run")).map_err(|error| instance::unsupported(data_dir, &error))?;
         let able = runtime.capabilities();
         let template = HostTemplate::new(data_dir, able.layer_user)?;
@@ -128,6 +129,13 @@ impl LocalWorker {
         self.insert(instance, blueprint, workspace, slot);
         Some(found)
     }
+}
+
+/// Asks ext4 to put each sandbox's folder in a block group of its own. Sharing one makes a burst of creates a fifth
+/// slower on a disk without a journal, where each new file searches past all the recently deleted ones.
+fn spread_out(dir: &Path) {
+    use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+    let _ = fs::File::open(dir).map(|dir| ioctl_setflags(&dir, ioctl_getflags(&dir)? | IFlags::TOPDIR));
 }
 
 fn largest_limits(data_dir: &Path) -> io::Result<Limits> {
