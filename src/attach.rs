@@ -1,7 +1,7 @@
 //! Joins this process to a command in a sandbox: its input, output, signals and exit code.
 
 use std::io;
-use std::os::fd::AsFd;
+
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -9,12 +9,11 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use stockade_api::{Error, ExecEvent, Outcome, ProcessId, Result, SandboxId};
 use stockade_client::{Client, Events};
 use stockade_output::{Collector, DEFAULT_BUDGET};
-use tokio::io::AsyncWriteExt;
+
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
-use tokio_util::io::ReaderStream;
 
-use crate::print;
+use crate::{print, stdio};
 
 // These have the same numbers on every Unix.
 const SIGHUP: i32 = 1;
@@ -62,16 +61,21 @@ pub async fn attach(
             return Ok(killed_by(number));
         }
     };
+    let (unreadable, why_unreadable) = tokio::sync::oneshot::channel();
     if pass_stdin {
         let Remote { client, sandbox, process } = &remote;
         let (client, sandbox, process) = (client.clone(), sandbox.clone(), process.clone());
-        let input = ReaderStream::with_capacity(tokio::io::stdin(), 1 << 16);
+        let input = stdio::input(|error| drop(unreadable.send(error)));
         // It fails if the command ends first, which is no fault.
         tokio::spawn(async move { client.send_stdin(&sandbox, &process, input).await });
     }
     tokio::select! {
         code = show(events, &remote, json) => code,
         number = remote.forward(signals) => Ok(killed_by(number)),
+        Ok(error) = why_unreadable => {
+            remote.signal(SIGKILL).await;
+            Err(Error::invalid(format!("cannot read standard input: {error}"), "check where it is redirected from"))
+        }
     }
 }
 
@@ -117,16 +121,12 @@ impl Remote {
 }
 
 async fn show(mut events: Events, remote: &Remote, json: bool) -> Result<ExitCode> {
-    // Unlike the standard handles, these do not buffer lines.
-    let open = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(|fd| tokio::fs::File::from_std(fd.into()));
-    let (mut stdout, mut stderr) =
-        (open(&io::stdout()).map_err(Error::internal)?, open(&io::stderr()).map_err(Error::internal)?);
     let mut collector = json.then(|| Collector::new(DEFAULT_BUDGET, false));
     let outcome = loop {
         let (file, data) = match (events.next().await?, &mut collector) {
             (ExecEvent::Exit(outcome), _) => break outcome,
-            (ExecEvent::Stdout { data }, None) => (&mut stdout, data),
-            (ExecEvent::Stderr { data }, None) => (&mut stderr, data),
+            (ExecEvent::Stdout { data }, None) => (rustix::stdio::stdout(), data),
+            (ExecEvent::Stderr { data }, None) => (rustix::stdio::stderr(), data),
             (ExecEvent::Stdout { data }, Some(collector)) => {
                 collector.stdout(&data.0);
                 continue;
@@ -137,7 +137,7 @@ async fn show(mut events: Events, remote: &Remote, json: bool) -> Result<ExitCod
             }
             _ => continue,
         };
-        if let Err(error) = file.write_all(&data.0).await.and(file.flush().await) {
+        if let Err(error) = stdio::write_all(file, data.0).await {
             remote.signal(SIGKILL).await;
             return if error.kind() == io::ErrorKind::BrokenPipe {
                 Ok(killed_by(SIGPIPE))
@@ -160,7 +160,10 @@ fn explain(outcome: &Outcome) {
         (outcome.timed_out, "timed out: the command and its descendants were killed; raise --timeout"),
         (outcome.oom_killed, "out of memory: the kernel killed a process at the sandbox's limit; raise --memory"),
         (outcome.pids_exhausted, "process limit reached: the sandbox refused a process or thread; raise --pids"),
-        (outcome.disk_full, "disk full: the sandbox has used all of its disk; remove files, or raise --disk"),
+        (
+            outcome.disk_full,
+            "disk full: the sandbox's disk has no space left; remove files, raise --disk, or free space on the host",
+        ),
     ];
     causes.into_iter().filter(|(applies, _)| *applies).for_each(|(_, cause)| print::note(cause));
 }

@@ -8,6 +8,7 @@ mod options;
 mod print;
 #[cfg(feature = "server")]
 mod scratch;
+mod stdio;
 
 use std::process::ExitCode;
 

@@ -77,7 +77,7 @@ fn as_client<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 fn block_on<T>(mut builder: Builder, work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = builder.enable_all().build().map_err(Error::internal)?;
     let result = runtime.block_on(work);
-    // A read of standard input cannot be cancelled, so it is not waited for.
+    // A write to a stalled pipe cannot be cancelled, so it is not waited for.
     runtime.shutdown_background();
     result
 }

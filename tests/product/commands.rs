@@ -170,3 +170,23 @@ fn a_cut_stream_never_looks_like_success() {
     assert_eq!(output.status.code(), Some(125));
     assert!(text(&output.stderr).contains("lost the connection"));
 }
+
+#[test]
+fn non_blocking_and_unreadable_streams_are_handled() {
+    let stockade = Stockade::running();
+    let ((theirs_in, mut feed), (mut drain, theirs_out)) = (std::io::pipe().unwrap(), std::io::pipe().unwrap());
+    rustix::io::ioctl_fionbio(&theirs_in, true).and(rustix::io::ioctl_fionbio(&theirs_out, true)).unwrap();
+    let script = "head -c 1M /dev/zero; cat";
+    let mut client =
+        stockade.command(&["run", "-i", "--", "sh", "-c", script]).stdin(theirs_in).stdout(theirs_out).spawn().unwrap();
+    wait_for("the pipe is filling", || rustix::io::ioctl_fionread(&drain).unwrap() > 0);
+    feed.write_all(b"end").unwrap();
+    drop(feed);
+    let mut output = Vec::new();
+    drain.read_to_end(&mut output).unwrap();
+    assert!(client.wait().unwrap().success() && output.len() == (1 << 20) + 3);
+
+    let folder = std::fs::File::open("/").unwrap();
+    let output = stockade.command(&["run", "-i", "--", "cat"]).stdin(folder).output().unwrap();
+    assert!(output.status.code() == Some(125) && text(&output.stderr).contains("cannot read standard input"));
+}

@@ -31,7 +31,14 @@ fn host_files_are_out_of_sight() {
         "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero\n"
     );
     assert!(!stockade.stdout(&id, "cat /proc/self/mountinfo /proc/self/cgroup").contains("stockade"));
-    assert_eq!(as_strongest(&stockade, &id, "cat /proc/{cmdline,kallsyms,keys} 2>/dev/null; ls /proc/fs"), "");
+    assert_eq!(
+        as_strongest(
+            &stockade,
+            &id,
+            "cat /proc/{cmdline,kallsyms,keys,partitions,diskstats} 2>/dev/null; ls /proc/fs; ls -A /usr/local/etc/ 2>/dev/null || true"
+        ),
+        ""
+    );
 }
 
 #[test]
@@ -73,7 +80,14 @@ fn each_sandbox_has_a_uid_range_of_its_own() {
             "0\nroot\nuser\n"
         );
         wait_for("it sleeps", || processes_with(&nap).len() == 1);
-        std::os::unix::fs::MetadataExt::uid(&fs::metadata(format!("/proc/{}", processes_with(&nap)[0])).unwrap())
+        let proc = format!("/proc/{}", processes_with(&nap)[0]);
+        let base = std::os::unix::fs::MetadataExt::uid(&fs::metadata(&proc).unwrap());
+        // The kernel charges the namespace's owner, which NS_GET_OWNER_UID gives, for inotify and queued signals.
+        let owner =
+            "import fcntl, sys; print(int.from_bytes(fcntl.ioctl(open(sys.argv[1]), 0xb704, bytes(4)), 'little'))";
+        let owner = stockade.program("/usr/bin/python3").args(["-c", owner, &format!("{proc}/ns/user")]).output();
+        assert_eq!(success(owner.unwrap()).trim(), base.to_string());
+        base
     });
     assert!(bases.iter().all(|base| *base > 1 << 30) && bases[0].abs_diff(bases[1]) >= 65536, "{bases:?}");
 }

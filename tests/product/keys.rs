@@ -145,3 +145,15 @@ fn quotas_hold_and_deleting_frees_them() {
         create().expect(201);
     }
 }
+
+#[test]
+fn workspaces_together_stay_within_the_disk_quota() {
+    let stockade = Stockade::with_config("pool = 0\n[limits]\ndisk = \"16M\"");
+    let key = bearer(&new_key(&stockade, "a", &["--max-disk", "20M"]));
+    let archive = stockade.program("sh").args(["-c", "truncate -s 12M big; tar -c big"]).output().unwrap().stdout;
+    let upload = || Response::of(stockade.curl("POST", "/workspaces").args(["-H", &key]), &archive);
+    let last = [(); 3].map(|()| upload().expect(201)["id"].clone())[2].clone();
+    assert_eq!(fs::read_dir(stockade.data().join("workspaces/a")).unwrap().count(), 1);
+    stockade.request_with(&key, "POST", "/sandboxes", &format!(r#"{{"workspace": {last}}}"#)).expect(201);
+    upload().error(429, "quota_exceeded");
+}

@@ -114,7 +114,7 @@ fn a_disk_larger_than_the_hosts_room_fills_without_harming_a_neighbour() {
         assert!(result["exit_code"] == 1 && result["disk_full"] == true, "{result}");
         // Nothing that was accepted is lost.
         stockade.stdout(&greedy, "sync fill");
-        stockade.stdout(&neighbour, "sync unflushed");
+        stockade.stdout(&neighbour, "head -c 10M /dev/zero > still-room && sync unflushed still-room");
         stockade.ok(&["rm", &greedy]);
         wait_for("there is room again", || stockade.sh(&neighbour, "head -c 100M /dev/zero > more")["exit_code"] == 0);
     });

@@ -18,7 +18,26 @@ fn clients_that_start_together_share_one_server() {
     listed.sort();
     assert_eq!(ids, listed);
     assert_eq!(fs::read_to_string(stockade.data().join("server.log")).unwrap().matches("\"listening\"").count(), 1);
+}
+
+#[test]
+fn it_gives_way_to_a_server_started_by_hand() {
+    let stockade = Stockade::running();
+    let id = stockade.create(&[]);
+    let mut serve = stockade.command(&["serve"]).stderr(Stdio::null()).spawn().unwrap();
+    wait_for("it has taken over", || stockade.server_pid() == Some(serve.id()));
+    assert_eq!(stockade.stdout(&id, "echo adopted"), "adopted\n");
     assert!(stockade.refused(&["serve"]).contains("another server"));
+    stockade.end_server(rustix::process::Signal::TERM);
+    assert!(serve.wait().unwrap().success());
+}
+
+#[test]
+fn a_shared_folder_keeps_its_mode() {
+    let stockade = Stockade::new();
+    fs::set_permissions(stockade.data(), fs::Permissions::from_mode(0o1777)).unwrap();
+    stockade.ok(&["ls"]);
+    assert_eq!(fs::metadata(stockade.data()).unwrap().mode() & 0o7777, 0o1777);
 }
 
 #[test]

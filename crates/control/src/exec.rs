@@ -5,17 +5,21 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use stockade_api::{
-    Chunk, Error, ExecEvent, ExecRequest, ExecResult, Outcome, ProcessId, Result, RunRequest, SandboxId,
+    Chunk, Code, Error, ExecEvent, ExecRequest, ExecResult, Outcome, ProcessId, Result, RunRequest, SandboxId,
 };
 use stockade_output::{Collector, DEFAULT_BUDGET};
 use stockade_store::SandboxRecord;
 use stockade_worker::{ByteStream, Command, Output, Program, Started};
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 
 use crate::operation::{Operation, outcome_of};
 use crate::{Caller, Control, validate};
 
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
+
+/// Results that may be larger than this share `LARGE_RESULTS`, so that together they stay bounded.
+const SMALL_RESULT_BYTES: u64 = 1 << 20;
+static LARGE_RESULTS: Semaphore = Semaphore::const_new(4 * MAX_OUTPUT_BYTES as usize);
 
 type Sender = mpsc::Sender<ExecEvent>;
 
@@ -27,6 +31,7 @@ pub struct Execution {
     rest: mpsc::Receiver<ExecEvent>,
     max_output_bytes: u64,
     raw: bool,
+    _memory: Option<SemaphorePermit<'static>>,
 }
 
 /// A checked request.
@@ -69,12 +74,14 @@ impl Execution {
             (request.max_output_bytes.unwrap_or(DEFAULT_BUDGET as u64), request.raw == Some(true));
         if max_output_bytes > MAX_OUTPUT_BYTES {
             let message = format!("`max_output_bytes` is over the limit of {MAX_OUTPUT_BYTES}");
-            return Err(Error::new(
-                stockade_api::Code::InvalidLimit,
-                message,
-                "stream the command, which has no limit",
-            ));
+            return Err(Error::new(Code::InvalidLimit, message, "stream the command, which has no limit"));
         }
+        let is_large = !is_streamed && max_output_bytes > SMALL_RESULT_BYTES;
+        let memory =
+            is_large.then(|| LARGE_RESULTS.try_acquire_many(max_output_bytes as u32)).transpose().map_err(|_| {
+                let message = "the server is full: it is holding too many large results";
+                Error::new(Code::ServerFull, message, "retry shortly, lower `max_output_bytes`, or stream the command")
+            })?;
         let (sender, mut rest) = mpsc::channel(4);
         let work = drive(Job::check(request, is_streamed)?, sender.clone());
         tokio::spawn(async move {
@@ -83,7 +90,7 @@ impl Execution {
         });
         match rest.recv().await {
             Some(ExecEvent::Error { error }) => Err(error),
-            first => Ok(Self { first, rest, max_output_bytes, raw }),
+            first => Ok(Self { first, rest, max_output_bytes, raw, _memory: memory }),
         }
     }
 }

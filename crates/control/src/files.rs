@@ -1,7 +1,7 @@
 //! Files in a sandbox, and workspace uploads.
 
 use futures_util::{StreamExt, stream};
-use stockade_api::{Error, Result, Workspace, WorkspaceId};
+use stockade_api::{Result, Workspace, WorkspaceId};
 use stockade_store::SandboxRecord;
 use stockade_worker::{ByteStream, FileRef, Upload};
 use tokio::sync::mpsc;
@@ -64,14 +64,13 @@ impl Control {
         let defaults = self.settings.default_limits;
         let max_mib = disk_mib.unwrap_or(defaults.disk_mib);
         validate::limits(&stockade_api::Limits { disk_mib: max_mib, ..defaults }, &self.largest)?;
-        if let Some(quota) = self.store.quotas(caller.project.clone()).await?.disk_mib.filter(|quota| *quota < max_mib)
-        {
-            let message = format!("a workspace for a disk of {max_mib} MiB is over the project's quota of {quota} MiB");
-            return Err(Error::new(stockade_api::Code::QuotaExceeded, message, "give a smaller `disk_mib`"));
-        }
+        let quota_mib = self.store.quotas(caller.project.clone()).await?.disk_mib;
         self.to_the_end(async move |control| {
             let operation = control.begin(Operation::new(&caller, "upload_workspace", "")?).await?;
-            let added = control.worker.add_workspace(Upload { project: caller.project, base, max_mib }, archive).await;
+            let added = control
+                .worker
+                .add_workspace(Upload { project: caller.project, base, max_mib, quota_mib }, archive)
+                .await;
             control.conclude(operation, added).await
         })
         .await

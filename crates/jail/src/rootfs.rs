@@ -28,7 +28,9 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 /// Parts of /proc that describe the host or its other sandboxes.
-const HIDDEN_FILES: [&str; 10] = [
+const HIDDEN_FILES: [&str; 12] = [
+    "partitions",
+    "diskstats",
     "kcore",
     "kallsyms",
     "keys",

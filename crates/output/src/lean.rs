@@ -36,7 +36,14 @@ impl Lean {
         let start = self.partial.len() - last;
         let is_split = std::str::from_utf8(&self.partial[start..]).is_err_and(|error| error.error_len().is_none());
         let whole = if is_split { start } else { self.partial.len() };
-        self.parser.advance(&mut self.screen, &self.partial[..whole]);
+        for line in self.partial[..whole].split_inclusive(|&byte| byte == b'\n') {
+            let text = line.strip_suffix(b"\n");
+            self.parser.advance(&mut self.screen, text.unwrap_or(line));
+            if text.is_some() {
+                // Cancels an unfinished escape sequence, which would swallow all later lines.
+                self.parser.advance(&mut self.screen, b"\x18\n");
+            }
+        }
         self.partial.drain(..whole);
         std::mem::take(&mut self.screen.done)
     }
@@ -103,11 +110,13 @@ impl Perform for Screen {
 
     fn csi_dispatch(&mut self, params: &Params, _: &[u8], _: bool, action: char) {
         let count = usize::from(params.iter().flatten().next().copied().unwrap_or(0));
+        // A few bytes must not be able to ask for a long run of spaces.
+        let furthest = self.line.len() + 8;
         match action {
             'K' if count == 0 => self.line.truncate(self.column),
-            'K' if count == 2 => self.line.clear(),
-            'G' => self.column = count.saturating_sub(1).min(MAX_LINE),
-            'C' => self.column = (self.column + count.max(1)).min(MAX_LINE),
+            'K' if count == 2 => (self.line, self.column) = (Vec::new(), 0),
+            'G' => self.column = count.saturating_sub(1).min(furthest),
+            'C' => self.column = (self.column + count.max(1)).min(furthest),
             'D' => self.column = self.column.saturating_sub(count.max(1)),
             _ => {}
         }
@@ -127,6 +136,16 @@ mod tests {
     fn escapes_go_and_a_redrawn_line_shows_its_last_state() {
         assert_eq!(lean("\x1b[1;32mok\x1b[0m\tdone\r\n\x1b]0;title\x07"), "ok\tdone\n");
         assert_eq!(lean("10% waiting\r\x1b[K100%\nno newline"), "100%\nno newline");
+    }
+
+    #[test]
+    fn escapes_neither_swallow_later_lines_nor_multiply_the_output() {
+        for start in ["\x1b]", "\x1bPq", "\x1b_", "\x1b["] {
+            assert_eq!(lean(&format!("a\n{start}\nFAILED\n")), "a\n\nFAILED\n");
+        }
+        assert_eq!(lean("\x1b[8000Cx\x1b[8000Gy"), "        x        y");
+        // Without `std`, the parser's buffer is part of it, and so cannot grow.
+        assert!(size_of::<Parser>() > 1024);
     }
 
     #[test]

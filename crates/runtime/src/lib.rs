@@ -64,6 +64,6 @@ pub trait Machine: Send + Sync + std::any::Any {
     /// About how much it has written that does not yet take space on the host's disk.
     fn unwritten_bytes(&self) -> u64;
 
-    /// Lets it write at most this much more, until the next call, if its disk can be limited at all.
-    fn limit_growth(&self, bytes: u64) -> io::Result<()>;
+    /// Limits it to a share of the `room` on the host's disk, until the next call, if its disk can be limited at all.
+    fn limit_growth(&self, room: u64) -> io::Result<()>;
 }

@@ -5,12 +5,16 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use stockade_api::{Code, Error, LOCAL_SOCKET, Result};
 use tokio::net::UnixListener;
 
 /// Holds the pid of the server that has it locked.
 const LOCK: &str = "run/server.lock";
+/// Holds that pid too, if the server was started on demand.
+const ON_DEMAND: &str = "run/on-demand";
 const DATABASE: &str = "stockade.db";
 /// The server removes from these whatever its database does not list.
 const SWEPT: [&str; 3] = ["sandboxes", "templates", "workspaces"];
@@ -21,7 +25,7 @@ pub struct DataDir {
 }
 
 impl DataDir {
-    pub fn claim(path: &Path) -> Result<Self> {
+    pub fn claim(path: &Path, on_demand: bool) -> Result<Self> {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
         let elsewhere = "set STOCKADE_DATA_DIR or --data-dir to a new folder that you may write to";
         let refuse = |why: String| Error::invalid(format!("cannot use {} for data: {why}", path.display()), elsewhere);
@@ -32,22 +36,33 @@ impl DataDir {
         if let Some(name) = SWEPT.iter().find(|name| path.join(name).exists() && !path.join(DATABASE).exists()) {
             return Err(refuse(format!("it has a folder `{name}` but no {DATABASE}, so it is not Stockade's")));
         }
-        fs::create_dir_all(path.join("run")).map_err(failed)?;
+        fs::create_dir_all(path).map_err(failed)?;
         let path = fs::canonicalize(path).map_err(failed)?;
 
         let (me, top) = (rustix::process::geteuid().as_raw(), fs::metadata(&path).map_err(failed)?);
-        if top.uid() == me {
-            fs::set_permissions(&path, Permissions::from_mode(top.mode() & 0o7755)).map_err(failed)?;
+        // Without the sticky bit, anyone could put folders of their own in the place of ours.
+        match top.mode() & 0o1002 {
+            0o0002 if me == 0 => return Err(refuse("every user may write to it".into())),
+            0o0002 => tracing::warn!("every user may write to the data directory; run `chmod o-w` on it"),
+            _ => {}
         }
         let is_foreign = |name: &str| fs::symlink_metadata(path.join(name)).is_ok_and(|entry| entry.uid() != me);
         if ![me, 0].contains(&top.uid()) || SWEPT.into_iter().chain(["run", DATABASE]).any(is_foreign) {
             return Err(refuse("it belongs to another user".into()));
         }
+        fs::create_dir_all(path.join("run")).map_err(failed)?;
         fs::set_permissions(path.join("run"), Permissions::from_mode(0o700)).map_err(failed)?;
 
         let mut lock = File::options().create(true).append(true).open(path.join(LOCK)).map_err(failed)?;
+        if !on_demand {
+            ask_to_give_way(&path, &lock);
+        }
         match lock.try_lock() {
-            Ok(()) => drop(lock.set_len(0).and_then(|()| write!(lock, "{}", std::process::id()))),
+            Ok(()) => {
+                let pid = std::process::id().to_string();
+                let _ = fs::write(path.join(ON_DEMAND), if on_demand { &pid } else { "" });
+                let _ = lock.set_len(0).and_then(|()| lock.write_all(pid.as_bytes()));
+            }
             Err(TryLockError::Error(error)) => return Err(failed(error)),
             Err(TryLockError::WouldBlock) => {
                 let pid = fs::read_to_string(path.join(LOCK)).unwrap_or_default();
@@ -80,5 +95,16 @@ impl DataDir {
         if self.exists() {
             let _ = fs::remove_file(self.path.join(LOCAL_SOCKET));
         }
+    }
+}
+
+/// A server that was started on demand ends on `SIGUSR1`, once it has no client. This waits a little for that.
+fn ask_to_give_way(path: &Path, lock: &File) {
+    let read = |name| fs::read_to_string(path.join(name)).ok()?.parse().ok().and_then(Pid::from_raw);
+    let began = Instant::now();
+    while lock.try_lock().is_err() && began.elapsed() < Duration::from_secs(5) {
+        let Some(pid) = read(LOCK).filter(|pid| Some(*pid) == read(ON_DEMAND)) else { return };
+        let _ = kill_process(pid, Signal::USR1);
+        std::thread::sleep(Duration::from_millis(20));
     }
 }

@@ -43,10 +43,11 @@ pub async fn serve(options: Options) -> Result<()> {
     // Each sandbox takes three descriptors.
     let files = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files });
-    let [mut terminate, mut interrupt] =
-        [SignalKind::terminate(), SignalKind::interrupt()].map(signal).map(|it| it.ok());
+    let listen_for = |kind| signal(kind).map_err(Error::internal);
+    let (mut terminate, mut interrupt) = (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
+    let mut give_way = listen_for(SignalKind::user_defined1())?;
 
-    let data_dir = DataDir::claim(&options.data_dir)?;
+    let data_dir = DataDir::claim(&options.data_dir, options.on_demand)?;
     let control = start_control(data_dir.path(), &config, &options).await?;
     let connections = Connections::new(rest::router(control.clone(), config.max_json_bytes));
     let served = async {
@@ -58,8 +59,9 @@ pub async fn serve(options: Options) -> Result<()> {
             () = connections.serve_local(local) => {}
             () = connections.serve_tcp(tcp) => {}
             () = until_unused(&control, &connections, &data_dir, config.linger), if options.on_demand => {}
-            Some(()) = async { terminate.as_mut()?.recv().await } => {}
-            Some(()) = async { interrupt.as_mut()?.recv().await } => {}
+            () = async { while give_way.recv().await.is_some() && connections.open() > 0 {} }, if options.on_demand => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
         }
         data_dir.unbind();
         Ok(())

@@ -99,10 +99,15 @@ impl Store {
 
     /// Commits survive the server's death as they are. This makes those so far survive the host's too.
     pub async fn flush(&self) -> Result<()> {
-        self.enqueue(|database| {
-            Ok(database.connection.execute_batch("PRAGMA wal_checkpoint(FULL)").map_err(Fault::Sql)?)
-        })
-        .await
+        let checkpoint = |database: &mut Database| {
+            let busy = database.connection.query_row("PRAGMA wal_checkpoint(FULL)", [], |row| row.get::<_, bool>(0));
+            Ok(busy.map_err(Fault::Sql)?)
+        };
+        // It is busy while the other connection has a checkpoint under way.
+        while self.enqueue(checkpoint).await? {
+            tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+        }
+        Ok(())
     }
 
     pub(crate) async fn read<T: Send + 'static>(

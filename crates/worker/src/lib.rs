@@ -79,6 +79,8 @@ pub struct Upload {
     /// The upload holds only the changes since this one.
     pub base: Option<WorkspaceId>,
     pub max_mib: u64,
+    /// For all of the project's workspaces together.
+    pub quota_mib: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

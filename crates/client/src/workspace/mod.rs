@@ -50,7 +50,7 @@ impl Client {
         if let Some((base, before)) = index.load() {
             match self.send_changes(folder, root.clone(), listing.clone(), Some(base), before).await {
                 // The server has dropped it, or it is too large with what has since been removed.
-                Err(error) if matches!(error.code, Code::WorkspaceNotFound | Code::TooLarge) => {}
+                Err(error) if matches!(error.code, Code::WorkspaceNotFound | Code::TooLarge | Code::QuotaExceeded) => {}
                 result => sent = Some(result?),
             }
         }

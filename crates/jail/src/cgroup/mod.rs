@@ -174,6 +174,11 @@ impl Cgroup {
                 }
                 (Controller::Memory, false) => {
                     write(folder, "memory.limit_in_bytes", caps.memory_bytes)?;
+                    // v1 counts TCP buffers apart, and only once they have a limit.
+                    match write(folder, "memory.kmem.tcp.limit_in_bytes", caps.memory_bytes) {
+                        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                        result => result?,
+                    }
                     // A new v1 cgroup inherits this switch, and would hang at its limit if it were off.
                     write(folder, "memory.oom_control", 0)?;
                     match write(folder, "memory.memsw.limit_in_bytes", caps.memory_bytes) {

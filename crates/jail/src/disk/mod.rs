@@ -86,12 +86,16 @@ impl Disk {
         Ok(used.saturating_sub(fs::metadata(&self.image)?.blocks() * 512))
     }
 
-    /// Lets at most `bytes` more be written, until the next call. The disk's own size still applies.
-    pub fn limit_growth(&self, bytes: u64) -> io::Result<()> {
+    /// Limits what more may be written, until the next call, to a share of the host's `room`.
+    ///
+    /// The disk may grow until it holds four times what the host then has left, so its neighbours keep a fifth.
+    pub fn limit_growth(&self, room: u64) -> io::Result<()> {
         let (usage, (setting, written)) = (fstatvfs(&self.mount)?, &self.reserve);
         // ext4's own default, which it needs for extent trees.
         let usual = (usage.f_blocks / 50).min(4096);
-        let blocks = usage.f_bfree.saturating_sub(bytes / usage.f_frsize.max(1)).max(usual);
+        let used = usage.f_blocks.saturating_sub(usage.f_bfree);
+        let share = (4 * (room / usage.f_frsize.max(1))).saturating_sub(used) / 5;
+        let blocks = usage.f_bfree.saturating_sub(share).max(usual);
         let mut written = written.lock();
         if *written != Some(blocks) {
             fs::write(setting, blocks.to_string()).context(format_args!("write to {}", setting.display()))?;

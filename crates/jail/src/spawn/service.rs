@@ -5,12 +5,14 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 
-use rustix::thread::UnshareFlags;
+use rustix::process::Uid;
+use rustix::thread::{CapabilitiesSecureBits, UnshareFlags, set_capabilities_secure_bits, set_thread_res_uid};
 
 use super::channel::Channel;
 use super::clone::clone_process;
 use super::init::{Init, Namespaces};
 use super::{Job, Plan, Proceed, Report};
+use crate::users::IdMap;
 use crate::{Context, Process};
 
 /// Serves jobs from standard input until the server closes it. Call it before any thread starts.
@@ -92,7 +94,8 @@ fn make_namespaces(plan: &Plan) -> io::Result<Namespaces> {
         let _ = ours.take().map(|pipe| rustix::io::read(pipe, &mut [0]));
     };
     // SAFETY: the spawner has one thread.
-    let (pid, child) = unsafe { clone_process(flags, unified, wait) }.context("create a user namespace")?;
+    let cloned = as_owner(plan.ids, || unsafe { clone_process(flags, unified, wait) })?;
+    let (pid, child) = cloned.context("create a user namespace")?;
     let proc = format!("/proc/{}", pid.as_raw_nonzero());
     for table in ["uid_map", "gid_map"] {
         fs::write(format!("{proc}/{table}"), plan.ids.table()).context("map a user namespace")?;
@@ -104,4 +107,20 @@ fn make_namespaces(plan: &Plan) -> io::Result<Namespaces> {
         return Err(io::Error::other("the namespace helper did not end"));
     }
     Ok(namespaces)
+}
+
+/// Runs `create` with the effective uid of the sandbox's root, and all of the spawner's capabilities.
+///
+/// The kernel charges a namespace's inotify instances, queued signals and the like to whoever made it. Were that the
+/// host's root, one sandbox could use up what all others, and the host's own daemons, need.
+fn as_owner<T>(ids: IdMap, create: impl FnOnce() -> T) -> io::Result<T> {
+    let IdMap::Range(base) = ids else { return Ok(create()) };
+    set_capabilities_secure_bits(CapabilitiesSecureBits::NO_SETUID_FIXUP)?;
+    set_thread_res_uid(Uid::ROOT, Uid::from_raw(base), Uid::ROOT)?;
+    let created = create();
+    if set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT).is_err() {
+        // The server starts another spawner.
+        std::process::exit(1);
+    }
+    Ok(created)
 }

@@ -81,8 +81,8 @@ impl Machine for Running {
         self.disk.as_ref().and_then(|disk| disk.unwritten_bytes().ok()).unwrap_or(0)
     }
 
-    fn limit_growth(&self, bytes: u64) -> io::Result<()> {
-        self.disk.as_ref().map_or(Ok(()), |disk| disk.limit_growth(bytes))
+    fn limit_growth(&self, room: u64) -> io::Result<()> {
+        self.disk.as_ref().map_or(Ok(()), |disk| disk.limit_growth(room))
     }
 }
 

@@ -124,8 +124,8 @@ impl Instance {
         self.machine.lock().as_ref().map_or(0, |machine| machine.unwritten_bytes())
     }
 
-    pub fn limit_growth(&self, bytes: u64) {
-        if let Some(Err(error)) = self.machine.lock().as_ref().map(|machine| machine.limit_growth(bytes)) {
+    pub fn limit_growth(&self, room: u64) {
+        if let Some(Err(error)) = self.machine.lock().as_ref().map(|machine| machine.limit_growth(room)) {
             static WARNED: std::sync::Once = std::sync::Once::new();
             WARNED.call_once(|| tracing::warn!(%error, "cannot keep sandboxes from filling the host's disk"));
         }

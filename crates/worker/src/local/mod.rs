@@ -165,15 +165,11 @@ impl Worker for LocalWorker {
             found
                 .extend(join_all(batch.into_iter().map(|(dir, it)| self.recover(dir, it))).await.into_iter().flatten());
         }
-        let (factory, workspaces) = (self.factory.clone(), self.workspaces.clone());
-        let none_running = found.iter().all(|(_, presence)| *presence != Presence::Running);
-        blocking(move || {
-            workspaces.prune();
-            if none_running {
-                factory.template.prune();
-            }
-        })
-        .await?;
+        if found.iter().all(|(_, presence)| *presence != Presence::Running) {
+            let factory = self.factory.clone();
+            blocking(move || factory.template.prune()).await?;
+        }
+        tokio::spawn(Workspaces::keep_pruning(Arc::downgrade(&self.workspaces)));
         self.pool.start();
         tokio::spawn(overcommit::watch(self.factory.clone(), Arc::downgrade(&self.sandboxes)));
         found.extend(wanted.into_keys().map(|id| (id, Presence::Missing)));

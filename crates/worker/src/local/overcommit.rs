@@ -1,7 +1,7 @@
 //! Keeps sandboxes from filling the host's disk.
 //!
 //! Their disks are sparse, and together promise more than the host has. If it ran out, writes that had succeeded would
-//! be lost, in every sandbox. So when it gets short, each disk is made to look as full as the host's is, and the
+//! be lost, in every sandbox. So when it gets short, each disk is held to a share of what is left, and the
 //! command that writes too much gets an ordinary "no space left".
 
 use std::sync::atomic::Ordering;
@@ -24,11 +24,11 @@ pub async fn watch(factory: Arc<Factory>, sandboxes: Weak<Sandboxes>) {
     }
 }
 
-/// Returns whether the host is short: whether some sandbox alone could use up its room.
+/// Returns whether the host is short: whether some sandbox alone could use up half its room.
 fn share_out(factory: &Factory, sandboxes: &[Arc<Sandbox>], was_short: bool) -> bool {
     let Ok(room) = space::room(&factory.data_dir, factory.headroom) else { return was_short };
     let largest = sandboxes.iter().map(|sandbox| sandbox.blueprint.limits.disk_mib << 20).max().unwrap_or(0);
-    let is_short = room.saturating_sub(host_dirty_bytes()) < largest;
+    let is_short = room.saturating_sub(host_dirty_bytes()) / 2 < largest;
     if !is_short && !was_short {
         factory.room.store(room, Ordering::Relaxed);
         return false;

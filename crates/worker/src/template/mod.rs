@@ -106,6 +106,11 @@ fn describe() -> (Tree, Vec<&'static str>) {
             folders.push(name);
         }
     }
+    // Settings of locally built programs may hold secrets. A link in a higher layer hides the host's folder.
+    if ["/usr/local", "/usr/local/etc"].iter().all(|path| fs::symlink_metadata(path).is_ok_and(|it| it.is_dir())) {
+        tree.folder("root/etc/local", 0o755);
+        tree.link("usr/local/etc", "/etc/local");
+    }
     let find = |name| ["/usr/local/bin", "/usr/bin"].iter().map(|bin| Path::new(bin).join(name)).find(|it| it.exists());
     if let (None, Some(python3)) = (find("python"), find("python3")) {
         tree.link("usr/bin/python", &python3);

@@ -28,8 +28,8 @@ const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 const KEPT_EACH: usize = 16;
 /// and its uploader has had this long to create a sandbox from it.
 const GRACE: Duration = Duration::from_secs(300);
-/// Each upload occupies a thread.
-const UPLOADS_AT_ONCE: usize = 64;
+/// For each project. An upload occupies a thread.
+const UPLOADS_AT_ONCE: u32 = 8;
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -37,12 +37,18 @@ struct Record {
     size_bytes: u64,
 }
 
+impl Record {
+    fn read(file: fs::File) -> io::Result<Self> {
+        Ok(serde_json::from_str(&io::read_to_string(file)?)?)
+    }
+}
+
 pub struct Workspaces {
     dir: PathBuf,
     owner: Option<u32>,
     headroom: u64,
     held: Mutex<HashMap<PathBuf, Weak<PathBuf>>>,
-    uploads: Arc<Semaphore>,
+    uploads: Mutex<HashMap<Name, Arc<Semaphore>>>,
 }
 
 /// A layer in use. It is not pruned while this exists.
@@ -61,7 +67,7 @@ impl Workspaces {
     pub fn open(dir: PathBuf, owner: Option<u32>, headroom: u64) -> io::Result<Self> {
         remove_tree(&dir.join(DRAFTS))?;
         fs::create_dir(dir.join(DRAFTS))?;
-        Ok(Self { dir, owner, headroom, held: Mutex::default(), uploads: Arc::new(Semaphore::new(UPLOADS_AT_ONCE)) })
+        Ok(Self { dir, owner, headroom, held: Mutex::default(), uploads: Mutex::default() })
     }
 
     pub fn hold(&self, project: &Name, id: &WorkspaceId) -> Result<Layer> {
@@ -70,7 +76,7 @@ impl Workspaces {
         let read = || {
             let file = fs::File::open(dir.join(RECORD))?;
             file.set_modified(SystemTime::now())?;
-            io::Result::Ok(serde_json::from_str::<Record>(&io::read_to_string(file)?)?)
+            Record::read(file)
         };
         let record = read().map_err(|_| {
             Error::new(
@@ -85,14 +91,18 @@ impl Workspaces {
     }
 
     pub async fn add(self: Arc<Self>, upload: Upload, archive: ByteStream) -> Result<Workspace> {
-        let turn = self.uploads.clone().acquire_owned().await.map_err(Error::internal)?;
+        let new_turns = || Arc::new(Semaphore::new(UPLOADS_AT_ONCE as usize));
+        let turns = self.uploads.lock().entry(upload.project.clone()).or_insert_with(new_turns).clone();
+        // Under a quota, uploads go one at a time, so that each knows what is left.
+        let needed = if upload.quota_mib.is_some() { UPLOADS_AT_ONCE } else { 1 };
+        let turn = turns.acquire_many_owned(needed).await.map_err(Error::internal)?;
         let archive = SyncIoBridge::new(StreamReader::new(archive.map_err(io::Error::other)));
         blocking(move || {
             let (_turn, id) = (turn, WorkspaceId::random()?);
             let draft = self.dir.join(DRAFTS).join(id.as_str());
             let built = self.build(&draft, &upload, &id, io::BufReader::with_capacity(1 << 16, archive));
             let _ = remove_tree(&draft);
-            self.prune();
+            self.prune_project(&self.dir.join(upload.project.as_str()), upload.quota_mib);
             built.map(|size_bytes| Workspace { id, size_bytes })
         })
         .await?
@@ -100,42 +110,89 @@ impl Workspaces {
 
     fn build(&self, draft: &Path, upload: &Upload, id: &WorkspaceId, archive: impl io::Read) -> Result<u64> {
         let failed = |error: io::Error| Error::data_io("store the workspace", &error);
+        let project = self.dir.join(upload.project.as_str());
+        let in_use: u64 =
+            survey(&project, &self.held.lock()).iter().filter(|it| it.is_held).map(|it| it.size_bytes).sum();
+        let left_mib =
+            upload.quota_mib.map(|quota| quota.saturating_sub(in_use >> 20)).filter(|left| *left < upload.max_mib);
+        let over_quota = |error: Error| match left_mib {
+            Some(left) if error.code == Code::TooLarge => Error::new(
+                Code::QuotaExceeded,
+                format!("the project's `disk_mib` quota leaves {left} MiB for another workspace"),
+                "delete sandboxes that have a workspace, or upload less",
+            ),
+            _ => error,
+        };
         let base = upload.base.as_ref().map(|base| self.hold(&upload.project, base)).transpose()?;
-        let mut unpacker = Unpacker::new(draft.join("files"), self.owner, upload.max_mib, self.headroom)?;
+        let mut unpacker =
+            Unpacker::new(draft.join("files"), self.owner, left_mib.unwrap_or(upload.max_mib), self.headroom)?;
         if let Some(base) = &base {
             unpacker.share(&base.files())?;
         }
-        let size_bytes = unpacker.unpack(archive)?;
+        let size_bytes = unpacker.unpack(archive).map_err(over_quota)?;
         let record = serde_json::to_vec(&Record { version: 1, size_bytes }).map_err(Error::internal)?;
         fs::write(draft.join(RECORD), record).map_err(failed)?;
-        let project = self.dir.join(upload.project.as_str());
         fs::create_dir_all(&project).and_then(|()| fs::rename(draft, project.join(id.as_str()))).map_err(failed)?;
         Ok(size_bytes)
     }
 
     /// Removes old layers that no sandbox uses.
     pub fn prune(&self) {
-        let list = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
-        let age = |layer: &Path| fs::metadata(layer.join(RECORD)).ok()?.modified().ok()?.elapsed().ok();
-        let mut doomed = Vec::new();
-        for project in list(&self.dir).filter(|project| !project.ends_with(DRAFTS)) {
-            let mut held = self.held.lock();
-            held.retain(|_, users| users.strong_count() > 0);
-            let unused = list(&project).filter(|layer| !held.contains_key(layer));
-            let mut unused: Vec<_> = unused.map(|layer| (age(&layer).unwrap_or_default(), layer)).collect();
-            unused.sort();
-            for (rank, (age, layer)) in unused.into_iter().enumerate() {
-                // The rename makes it vanish at once, however long removing it takes.
-                let aside = self.dir.join(DRAFTS).join(layer.file_name().unwrap_or_default());
-                if (age > KEPT_FOR || (rank >= KEPT_EACH && age > GRACE)) && fs::rename(&layer, &aside).is_ok() {
-                    doomed.push(aside);
-                }
+        list(&self.dir).filter(|project| !project.ends_with(DRAFTS)).for_each(|it| self.prune_project(&it, None));
+    }
+
+    /// Prunes now and then, for as long as anyone else holds `this`.
+    pub async fn keep_pruning(this: Weak<Self>) {
+        while let Some(workspaces) = this.upgrade() {
+            let _ = blocking(move || workspaces.prune()).await;
+            tokio::time::sleep(GRACE).await;
+        }
+    }
+
+    /// Under a quota, also removes as many unused layers as it takes to meet it, oldest first.
+    fn prune_project(&self, project: &Path, quota_mib: Option<u64>) {
+        let (mut held, mut doomed) = (self.held.lock(), Vec::new());
+        held.retain(|_, users| users.strong_count() > 0);
+        let (in_use, mut unused): (Vec<_>, Vec<_>) = survey(project, &held).into_iter().partition(|it| it.is_held);
+        let mut total: u64 = in_use.iter().map(|layer| layer.size_bytes).sum();
+        unused.sort_by_key(|layer| layer.age);
+        for (rank, Stored { dir, age, size_bytes, .. }) in unused.into_iter().enumerate() {
+            total += size_bytes;
+            let is_surplus =
+                (rank >= KEPT_EACH && age > GRACE) || (rank > 0 && quota_mib.is_some_and(|it| total >> 20 >= it));
+            // The rename makes it vanish at once, however long removing it takes.
+            let aside = self.dir.join(DRAFTS).join(dir.file_name().unwrap_or_default());
+            if (age > KEPT_FOR || is_surplus) && fs::rename(&dir, &aside).is_ok() {
+                doomed.push(aside);
             }
         }
+        drop(held);
         for error in doomed.iter().filter_map(|layer| remove_tree(layer).err()) {
             tracing::warn!(%error, "cannot remove an old workspace");
         }
     }
+}
+
+struct Stored {
+    dir: PathBuf,
+    /// Since it was last uploaded or used.
+    age: Duration,
+    size_bytes: u64,
+    is_held: bool,
+}
+
+fn list(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn survey(project: &Path, held: &HashMap<PathBuf, Weak<PathBuf>>) -> Vec<Stored> {
+    let describe = |dir: PathBuf| {
+        let file = fs::File::open(dir.join(RECORD)).ok()?;
+        let age = file.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default();
+        let size_bytes = Record::read(file).map_or(0, |record| record.size_bytes);
+        Some(Stored { is_held: held.get(&dir).is_some_and(|users| users.strong_count() > 0), dir, age, size_bytes })
+    };
+    list(project).filter_map(describe).collect()
 }
 
 #[cfg(test)]
@@ -151,7 +208,7 @@ mod tests {
         let project = Name::default_project();
         let mut ids = Vec::new();
         for _ in 0..3 {
-            let upload = Upload { project: project.clone(), base: None, max_mib: 1 };
+            let upload = Upload { project: project.clone(), base: None, max_mib: 1, quota_mib: None };
             let empty = futures_util::stream::iter([Ok(vec![0; 1024].into())]).boxed();
             ids.push(workspaces.clone().add(upload, empty).await.unwrap().id);
         }
