@@ -15,7 +15,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let status = Command::new(env::var("CARGO")?)
         .current_dir(&workspace)
-        .args(["build", "--locked", "--package", "stockade-guest", "--profile", "guest", "--target", &target])
+        .args(["build", "--locked", "--package", "stockade-guest", "--examples"])
+        .args(["--profile", "guest", "--target", &target])
         .arg("--target-dir")
         .arg(&target_dir)
         // With `--target` these flags spare build scripts and macros, which cannot be static.
@@ -26,6 +27,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     if !status.success() {
         return Err("cannot build the guest agent; it needs the static C library (libc6-dev or glibc-static)".into());
     }
-    println!("cargo::rustc-env=STOCKADE_GUEST={}", target_dir.join(target).join("guest/stockade-guest").display());
+    println!(
+        "cargo::rustc-env=STOCKADE_GUEST={}",
+        target_dir.join(target).join("guest/examples/stockade-guest").display()
+    );
     Ok(())
 }
