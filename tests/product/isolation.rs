@@ -148,6 +148,16 @@ fn the_agent_cannot_be_read_or_killed() {
     let user = if stockade.has_root_user() { "root" } else { "user" };
     stockade.exec(&id, json!({ "command": "kill -STOP 1; kill -KILL 1; kill -KILL -1", "user": user }));
     assert_eq!(stockade.stdout(&id, "echo alive"), "alive\n");
+    // Nor does meddling with the keeper that waits for the next command.
+    for signal in ["STOP", "KILL"] {
+        let meddle = format!(
+            "(until [ -s keeper ]; do sleep 0.05; done; sleep 1; kill -{signal} $(cat keeper); rm keeper) & # {id}"
+        );
+        stockade.exec(&id, json!({ "command": meddle, "user": user, "cwd": "/tmp" }));
+        stockade.exec(&id, json!({ "command": "echo $PPID > /tmp/keeper", "user": user }));
+        wait_for("the signal has been sent", || processes_with(&meddle).is_empty());
+        assert_eq!(stockade.stdout(&id, "echo alive"), "alive\n");
+    }
     let own_memory = stockade.request("GET", &format!("/sandboxes/{id}/files?path=/proc/self/mem&user={user}"), "");
     own_memory.error(403, "permission_denied");
 }

@@ -15,6 +15,7 @@ use crate::files;
 use crate::keeper::{close_all_but, exit};
 use crate::user::User;
 
+#[derive(Serialize, Deserialize)]
 pub enum Task {
     Command(Start),
     Read { path: String, identity: Identity },
@@ -31,7 +32,11 @@ pub struct ChildPipes {
 pub enum Report {
     Started(i32),
     Failed(Failure),
-    Ended(Exit),
+    Ended {
+        exit: Exit,
+        /// The command left no process behind, so its keeper can take another.
+        is_free: bool,
+    },
     /// Never sent: the pipe closed before the end was reported.
     KeeperLost,
 }

@@ -1,39 +1,96 @@
 //! The keeper: a small process between the agent and each command.
 //!
 //! It is a subreaper, so whatever the command forks stays below it, even after `setsid` and a double fork. That is how
-//! a timeout finds every descendant, with or without cgroups.
+//! a timeout finds every descendant, with or without cgroups. A keeper whose command left nothing behind takes the
+//! next one, which saves a fork.
 
-use std::io;
-use std::os::fd::AsRawFd;
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut, Seek, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, wait};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
 use stockade_wire::{CgroupEntry, Exit};
 
 use crate::child::{self, ChildPipes, Report, Task, start_failure};
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
+/// A job is the three standard streams, the pipe for reports, and a file that holds the task.
+const JOB_SPACE: usize = rustix::cmsg_space!(ScmRights(5));
 
-pub fn start(task: &Task, pipes: ChildPipes, entry: &CgroupEntry) -> io::Result<Pid> {
-    match fork(&CgroupEntry::None)? {
-        Some(keeper) => Ok(keeper),
-        None => keep(task, pipes, entry),
+/// Once this is dropped, the keeper ends as soon as it has no child.
+pub struct Keeper {
+    pub pid: Pid,
+    jobs: OwnedFd,
+}
+
+impl Keeper {
+    pub fn start(entry: &CgroupEntry) -> io::Result<Self> {
+        let (jobs, theirs) =
+            rustix::net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        match fork(&CgroupEntry::None)? {
+            Some(pid) => Ok(Self { pid, jobs }),
+            None => serve(&theirs, entry),
+        }
+    }
+
+    /// Has it run `task`. It must have no child.
+    pub fn assign(&self, task: &Task, pipes: &ChildPipes) -> io::Result<()> {
+        // A task may be larger than a socket's buffer, and the agent must never wait on a keeper.
+        let mut file = File::from(memfd_create("task", MemfdFlags::CLOEXEC)?);
+        file.write_all(&serde_json::to_vec(task)?).and_then(|()| file.rewind())?;
+        let [stdin, stdout, stderr] = &pipes.stdio;
+        let fds = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd(), pipes.reports.as_fd(), file.as_fd()];
+        let mut space = [MaybeUninit::uninit(); JOB_SPACE];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&fds));
+        rustix::net::sendmsg(
+            &self.jobs,
+            &[IoSlice::new(&[0])],
+            &mut control,
+            SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+        )?;
+        // The workload may have stopped it.
+        Ok(kill_process(self.pid, Signal::CONT)?)
     }
 }
 
-fn keep(task: &Task, pipes: ChildPipes, entry: &CgroupEntry) -> ! {
-    let mut needed: Vec<i32> = pipes.stdio.iter().chain([&pipes.reports]).map(AsRawFd::as_raw_fd).collect();
+fn serve(jobs: &OwnedFd, entry: &CgroupEntry) -> ! {
+    let mut needed = vec![jobs.as_raw_fd()];
     match entry {
         CgroupEntry::None => {}
         CgroupEntry::Tasks { fds } => needed.extend(fds),
         CgroupEntry::Clone { fd, .. } => needed.push(*fd),
     }
     close_all_but(&mut needed);
-    let command = match set_child_subreaper(Some(getpid())).map_err(io::Error::from).and_then(|()| fork(entry)) {
+    if set_child_subreaper(Some(getpid())).is_ok() {
+        while next_job(jobs).is_some_and(|(task, pipes)| keep(&task, pipes, entry)) {}
+    }
+    exit(0)
+}
+
+fn next_job(jobs: &OwnedFd) -> Option<(Task, ChildPipes)> {
+    let mut space = [MaybeUninit::uninit(); JOB_SPACE];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    rustix::net::recvmsg(jobs, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC).ok()?;
+    let RecvAncillaryMessage::ScmRights(fds) = control.drain().next()? else { return None };
+    let [stdin, stdout, stderr, reports, task] = fds.collect::<Vec<_>>().try_into().ok()?;
+    let task = serde_json::from_str(&io::read_to_string(File::from(task)).ok()?).ok()?;
+    Some((task, ChildPipes { stdio: [stdin, stdout, stderr], reports }))
+}
+
+/// Returns when no descendant is left, and says whether the agent was told to expect that.
+fn keep(task: &Task, pipes: ChildPipes, entry: &CgroupEntry) -> bool {
+    let command = match fork(entry) {
         Ok(Some(command)) => command,
         Ok(None) => child::run(task, pipes, entry),
         Err(error) => {
             Report::Failed(start_failure(error)).send(&pipes.reports);
-            exit(1)
+            return false;
         }
     };
     let ChildPipes { stdio, reports } = pipes;
@@ -42,11 +99,15 @@ fn keep(task: &Task, pipes: ChildPipes, entry: &CgroupEntry) -> ! {
         match wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid == command => {
                 let (code, signal) = (status.exit_status().unwrap_or(0) as u8, status.terminating_signal());
-                Report::Ended(Exit { code, signal: signal.map(|number| number as u8), ..Exit::default() })
-                    .send(&reports);
+                let exit = Exit { code, signal: signal.map(|number| number as u8), ..Exit::default() };
+                let is_free = matches!(wait(WaitOptions::NOHANG), Err(Errno::CHILD));
+                Report::Ended { exit, is_free }.send(&reports);
+                if is_free {
+                    return true;
+                }
             }
-            Ok(_) | Err(rustix::io::Errno::INTR) => {}
-            Err(_) => exit(0),
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(_) => return false,
         }
     }
 }

@@ -8,10 +8,10 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::Pid;
-use stockade_wire::{CgroupEntry, Event, MAX_DATA};
+use stockade_wire::{Event, MAX_DATA};
 
 use crate::child::{ChildPipes, Report, Task};
-use crate::keeper;
+use crate::keeper::Keeper;
 use crate::limits::Reading;
 use crate::spool::Spool;
 
@@ -27,6 +27,8 @@ pub struct Process {
     pub name: Option<String>,
     /// Lives as long as any descendant does.
     pub keeper: Option<Pid>,
+    /// The same keeper, for as long as it might be used again.
+    pub reusable: Option<Keeper>,
     /// Known once it has started.
     pub pid: Option<i32>,
     pub stdin: Option<OwnedFd>,
@@ -49,7 +51,7 @@ pub struct Output {
 }
 
 impl Process {
-    pub fn start(task: &Task, entry: &CgroupEntry, before: Reading) -> io::Result<Self> {
+    pub fn start(task: &Task, keeper: Keeper, before: Reading) -> io::Result<Self> {
         let pipe = || pipe_with(PipeFlags::CLOEXEC);
         let ((child_stdin, stdin), (stdout, child_stdout), (stderr, child_stderr)) = (pipe()?, pipe()?, pipe()?);
         let (reports, child_reports) = pipe()?;
@@ -63,9 +65,11 @@ impl Process {
         };
         let deadline = timeout_ms.and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
         let pipes = ChildPipes { stdio: [child_stdin, child_stdout, child_stderr], reports: child_reports };
+        keeper.assign(task, &pipes)?;
         Ok(Self {
             name,
-            keeper: Some(keeper::start(task, pipes, entry)?),
+            keeper: Some(keeper.pid),
+            reusable: Some(keeper),
             pid: None,
             stdin: has_input.then_some(stdin),
             stdout: Output { pipe: Some(stdout), spool: Spool::default() },
@@ -121,7 +125,7 @@ impl Process {
                 left = if bytes.is_empty() { 0 } else { left - bytes.len() as u64 };
             }
         }
-        (self.end, self.stdin, self.deadline, self.reports) = (Some(end), None, None, None);
+        (self.end, self.stdin, self.deadline, self.reports, self.reusable) = (Some(end), None, None, None, None);
     }
 
     fn read_reports(&mut self, buffer: &mut [u8]) -> Vec<Report> {

@@ -9,6 +9,7 @@ use stockade_wire::{Boot, Event, Exit, Failure, FailureKind, MAX_DATA};
 use crate::agent::Readers;
 use crate::child::{Report, Task, start_failure};
 use crate::descendants::{self, Census};
+use crate::keeper::Keeper;
 use crate::limits::Reading;
 use crate::process::{Pipe, Process};
 
@@ -24,6 +25,7 @@ const PATROL: Duration = Duration::from_secs(1);
 pub struct Table {
     boot: Boot,
     processes: BTreeMap<Key, Process>,
+    spare_keeper: Option<Keeper>,
     next_key: Key,
     buffer: Vec<u8>,
     last_patrol: Instant,
@@ -33,7 +35,15 @@ pub struct Table {
 impl Table {
     pub fn new(boot: Boot) -> Self {
         let (processes, buffer) = (BTreeMap::new(), vec![0; MAX_DATA]);
-        Self { boot, processes, next_key: 0, buffer, last_patrol: Instant::now(), refused_forks_seen: 0 }
+        Self {
+            boot,
+            processes,
+            spare_keeper: None,
+            next_key: 0,
+            buffer,
+            last_patrol: Instant::now(),
+            refused_forks_seen: 0,
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Key, &Process)> {
@@ -65,7 +75,12 @@ impl Table {
             let why = format_args!("{MAX_ALIVE} commands still have processes, which is the limit");
             return Err(Failure::new(FailureKind::ProcessLimit, why));
         }
-        let process = Process::start(&task, &self.boot.entry, Reading::take(&self.boot)).map_err(start_failure)?;
+        let start = |keeper| Process::start(&task, keeper, Reading::take(&self.boot));
+        // The spare may have been killed.
+        let process = match self.spare_keeper.take().map(start) {
+            Some(Ok(process)) => process,
+            _ => Keeper::start(&self.boot.entry).and_then(start).map_err(start_failure)?,
+        };
         self.next_key += 1;
         self.processes.insert(self.next_key, process);
         Ok(self.next_key)
@@ -109,7 +124,12 @@ impl Table {
                     continue;
                 }
                 Report::Failed(failure) => return process.finish(Event::Failed(failure), &mut self.buffer),
-                Report::Ended(exit) => exit,
+                Report::Ended { exit, is_free } => {
+                    if let Some(keeper) = process.reusable.take().filter(|_| is_free) {
+                        (process.keeper, self.spare_keeper) = (None, Some(keeper));
+                    }
+                    exit
+                }
                 Report::KeeperLost => {
                     let _ = process.pid.map(|group| descendants::signal(-group, libc::SIGKILL));
                     Exit { signal: Some(libc::SIGKILL as u8), ..Exit::default() }
@@ -214,7 +234,7 @@ impl Table {
     fn kill(&mut self, key: Key) {
         let crowded = self.is_crowded();
         let Some(process) = self.get_mut(key) else { return };
-        process.was_crowding = crowded;
+        (process.was_crowding, process.reusable) = (crowded, None);
         if process.keeper.is_some_and(descendants::kill_all) {
             process.keeper = None;
         }

@@ -172,8 +172,9 @@ fn connect(path: &Path) -> Attempt<Connection> {
     let connection = Connection::open(path)?;
     connection.set_prepared_statement_cache_capacity(64);
     connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
-         PRAGMA wal_autocheckpoint = 8000; PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;",
+        // A commit copies and sums every page that it touches, and rows are small.
+        "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
+         PRAGMA wal_autocheckpoint = 32000; PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;",
     )?;
     Ok(connection)
 }

@@ -26,25 +26,43 @@ pub struct Memory {
 pub async fn of_idle_sandboxes(client: &Client, alive: u32) -> Result<(Memory, Vec<Limit>)> {
     // What all sandboxes share is loaded for the first, which is not counted.
     let first = client.create(&CreateSandbox::default()).await?;
-    let (before, mut failures) = (free_kib().await?, 0);
+    let (before, mut failures) = (Reading::take().await?, 0);
     for _ in 0..alive {
         failures += become_interactive(client, 1).await;
     }
-    let mib_each = (before - free_kib().await?) / 1024.0 / f64::from(alive);
+    let mib_each = Reading::take().await?.kib_used_since(&before) / 1024.0 / f64::from(alive);
     delete_all(client).await?;
     let met = failures == 0 && mib_each <= TARGET_MIB;
     Ok((Memory { alive, failures, mib_each, target_mib: TARGET_MIB, met }, first.unenforced))
 }
 
-/// `MemFree`, plus the free pages that processors hold in lists of their own, which it leaves out.
-async fn free_kib() -> Result<f64> {
-    tokio::time::sleep(SETTLE).await;
-    let sum = |file: &str, key: &str| -> Result<f64> {
-        let text =
-            fs::read_to_string(file).map_err(|error| Error::internal(format_args!("cannot read {file}: {error}")))?;
-        let values = text.lines().filter_map(|line| line.trim_start().strip_prefix(key)?.split_whitespace().next());
-        Ok(values.filter_map(|value| value.parse::<f64>().ok()).sum::<f64>())
-    };
-    Ok(sum("/proc/meminfo", "MemFree:")?
-        + sum("/proc/zoneinfo", "count:")? * (rustix::param::page_size() / 1024) as f64)
+/// In KiB.
+struct Reading {
+    /// `MemFree`, plus the free pages that processors hold in lists of their own, which it leaves out.
+    free: f64,
+    caches: [f64; 3],
+}
+
+impl Reading {
+    async fn take() -> Result<Self> {
+        tokio::time::sleep(SETTLE).await;
+        let read = |file| {
+            fs::read_to_string(file).map_err(|error| Error::internal(format_args!("cannot read {file}: {error}")))
+        };
+        let (memory, zones) = (read("/proc/meminfo")?, read("/proc/zoneinfo")?);
+        let sum = |text: &str, key: &str| {
+            let values = text.lines().filter_map(|line| line.trim_start().strip_prefix(key)?.split_whitespace().next());
+            values.filter_map(|value| value.parse::<f64>().ok()).sum::<f64>()
+        };
+        Ok(Self {
+            free: sum(&memory, "MemFree:") + sum(&zones, "count:") * (rustix::param::page_size() / 1024) as f64,
+            caches: ["Cached:", "Buffers:", "SReclaimable:"].map(|key| sum(&memory, key)),
+        })
+    }
+
+    /// A cache that the host has shrunk meanwhile is no saving of the sandboxes'.
+    fn kib_used_since(&self, before: &Self) -> f64 {
+        let shrunk = before.caches.iter().zip(self.caches).map(|(before, now)| (before - now).max(0.0));
+        before.free - self.free + shrunk.sum::<f64>()
+    }
 }
