@@ -186,10 +186,14 @@ impl Table {
             let (before, now) = (process.before, Reading::take(&self.boot));
             // The counters are the sandbox's. A command that succeeded is named only if no other could be the cause.
             let suspect = failed || !self.iter().any(|(other, it)| other != key && it.is_running_command());
+            // Counting processes is slow, and pointless after a success that left none.
+            let may_be_crowded = failed || process.keeper.is_some();
             exit.timed_out = process.timed_out;
             exit.oom_killed = suspect && now.oom_kills > before.oom_kills;
-            exit.pids_exhausted =
-                suspect && (now.refused_forks > before.refused_forks || process.was_crowding || self.is_crowded());
+            exit.pids_exhausted = suspect
+                && (now.refused_forks > before.refused_forks
+                    || process.was_crowding
+                    || (may_be_crowded && self.is_crowded()));
             exit.disk_full = now.disk_full && (failed || (suspect && !before.disk_full));
             if suspect {
                 for other in self.processes.values_mut() {

@@ -13,7 +13,8 @@ use crate::scratch::delete_all;
 
 /// Before each start, so that neither side is timed during the other's clean-up, or a pool's refill.
 const PAUSE: Duration = Duration::from_millis(30);
-const PAUSE_BEFORE_BURST: Duration = Duration::from_millis(500);
+/// Between larger pieces of work, after which the kernel goes on freeing namespaces for a while.
+const LONG_PAUSE: Duration = Duration::from_millis(500);
 const BURSTS: usize = 5;
 
 const BWRAP: &[&str] = &["bwrap", "--unshare-all", "--ro-bind", "/", "/", "/bin/true"];
@@ -50,7 +51,7 @@ pub async fn time_to_interactive(client: &Client, runs: u32, has_bwrap: bool) ->
 }
 
 pub async fn burst(client: &Client, at_once: u32, has_bwrap: bool) -> Result<Pair> {
-    starts(client, BURSTS, at_once, PAUSE_BEFORE_BURST, has_bwrap).await
+    starts(client, BURSTS, at_once, LONG_PAUSE, has_bwrap).await
 }
 
 async fn starts(client: &Client, rounds: usize, at_once: u32, pause: Duration, has_bwrap: bool) -> Result<Pair> {
@@ -69,6 +70,7 @@ async fn starts(client: &Client, rounds: usize, at_once: u32, pause: Duration, h
 
 pub async fn exec(client: &Client, runs: u32) -> Result<Pair> {
     let (sandbox, mut pair) = (client.create(&CreateSandbox::default()).await?, Pair::default());
+    sleep(LONG_PAUSE).await;
     for _ in 0..runs {
         pair.baseline.add(Instant::now(), run_locally(TRUE, 1));
         pair.stockade.add(Instant::now(), usize::from(!run_true(client, sandbox.id.as_str()).await));
