@@ -6,6 +6,7 @@ mod commands;
 mod connect;
 mod options;
 mod print;
+mod progress;
 #[cfg(feature = "server")]
 mod scratch;
 mod stdio;

@@ -8,9 +8,10 @@ use std::time::Duration;
 use clap::Args;
 use stockade_api::units::{parse_duration, parse_mib};
 use stockade_api::{CreateSandbox, ExecRequest, LimitsRequest, Name, OnIdle, Result, Tier};
-use stockade_client::{Client, Folder};
+use stockade_client::{Client, Folder, RemoteProcess};
 
-use crate::print;
+use crate::attach::{Display, Manner, terminal};
+use crate::{connect, print};
 
 #[derive(Args)]
 #[command(next_help_heading = "Sandbox options")]
@@ -57,6 +58,9 @@ pub struct SandboxOptions {
     /// Upload these files although git ignores them; may be repeated
     #[arg(long, value_name = "PATTERN", requires = "workspace")]
     include: Vec<String>,
+    /// Let anyone who reaches the server preview this port, with no key or signed URL; may be repeated
+    #[arg(long, value_name = "PORT")]
+    public_port: Vec<u16>,
 }
 
 #[derive(Args)]
@@ -66,9 +70,9 @@ pub struct Variables {
     env: Vec<(String, String)>,
 }
 
+/// Where, as whom and for how long something runs.
 #[derive(Args)]
-#[command(next_help_heading = "Exec options")]
-pub struct ExecOptions {
+pub struct Setting {
     /// Where to start [default: /workspace if there is one, else the user's home]
     #[arg(long, value_name = "DIR")]
     cwd: Option<String>,
@@ -77,29 +81,59 @@ pub struct ExecOptions {
     user: Option<String>,
     #[command(flatten)]
     variables: Variables,
-    /// End the command and all its descendants after this long, and exit 124
+    /// End it after this long, and exit 124
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
-    /// Pass standard input
-    #[arg(short, long)]
-    pub interactive: bool,
-    /// Print the result as JSON, with lean output, instead of streaming
-    #[arg(long)]
-    pub json: bool,
 }
 
 #[derive(Args)]
-pub struct Program {
+#[command(next_help_heading = "Exec options")]
+pub struct ExecOptions {
+    #[command(flatten)]
+    setting: Setting,
+    /// Pass standard input. With --detach, leave it open for `stockade stdin`
+    #[arg(short, long)]
+    pub interactive: bool,
+    /// Run on a terminal
+    #[arg(short, long)]
+    pub tty: bool,
+    /// Print the process's id and leave it running
+    #[arg(short, long)]
+    pub detach: bool,
+    /// Start from the folder, variables and functions that the last command with this name left
+    #[arg(long, value_name = "NAME")]
+    shell_name: Option<Name>,
+    /// Print the result as JSON, with lean output, instead of streaming
+    #[arg(long)]
+    pub json: bool,
+    /// Shell text to run, in place of a program
+    #[arg(short, long, value_name = "TEXT", conflicts_with = "argv")]
+    command: Option<String>,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", help_heading = None)]
+    #[arg(required_unless_present = "command", trailing_var_arg = true, value_name = "PROGRAM", help_heading = None)]
     argv: Vec<String>,
+}
+
+/// Names a process.
+#[derive(Args)]
+pub struct InProcess {
+    /// A name, an id or a unique prefix of an id
+    pub id: String,
+    /// An id from `stockade ps`, a unique prefix of one, or the name of an interpreter's context
+    pub process: String,
+}
+
+impl InProcess {
+    pub fn find(&self) -> Result<RemoteProcess> {
+        Ok(connect::client()?.process(&self.id, &self.process))
+    }
 }
 
 fn pair(text: &str) -> std::result::Result<(String, String), String> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "write it as KEY=VALUE".into())
 }
 
-fn whole_seconds(text: &str) -> std::result::Result<u64, String> {
+pub fn whole_seconds(text: &str) -> std::result::Result<u64, String> {
     parse_duration(text).map(|duration| duration.as_secs_f64().ceil() as u64)
 }
 
@@ -146,21 +180,34 @@ impl SandboxOptions {
             idle_s: self.idle,
             on_idle: self.on_idle,
             workspace,
+            public_ports: Some(self.public_port).filter(|ports| !ports.is_empty()),
             ..CreateSandbox::default()
         })
     }
 }
 
+impl Setting {
+    pub fn request(self) -> ExecRequest {
+        let timeout_s = self.timeout.map(|timeout| timeout.as_secs_f64());
+        ExecRequest { env: self.variables.map(), cwd: self.cwd, user: self.user, timeout_s, ..ExecRequest::default() }
+    }
+}
+
 impl ExecOptions {
-    pub fn request(self, program: Program) -> ExecRequest {
+    pub fn manner(&self) -> Manner {
+        let display = if self.json { Display::Json } else { Display::Exact(None) };
+        Manner { passes_stdin: self.interactive, has_terminal: self.tty, can_resume: true, is_code: false, display }
+    }
+
+    pub fn request(self) -> ExecRequest {
         ExecRequest {
-            argv: Some(program.argv),
-            env: self.variables.map(),
-            cwd: self.cwd,
-            user: self.user,
+            argv: self.command.is_none().then_some(self.argv),
+            command: self.command,
             open_stdin: Some(self.interactive),
-            timeout_s: self.timeout.map(|timeout| timeout.as_secs_f64()),
-            ..ExecRequest::default()
+            tty: self.tty.then(|| terminal::size().unwrap_or_default()),
+            detach: self.detach.then_some(true),
+            shell_name: self.shell_name,
+            ..self.setting.request()
         }
     }
 }

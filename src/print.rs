@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use jiff::Timestamp;
 use serde::Serialize;
 use stockade_api::{Error, Result};
 
@@ -28,6 +29,13 @@ pub fn error(error: &Error) {
     note(format_args!("{}\n  hint: {}", error.message, error.hint));
 }
 
+/// Text that a sandbox chose, with nothing in it that a terminal would act on.
+pub fn inert(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() && c != '\t' { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
 /// The cell for a value that may be absent.
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
@@ -40,4 +48,14 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = 
     rows.iter().try_for_each(|row| {
         line(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end())
     })
+}
+
+/// A short length of time, such as `5m`.
+pub fn between(from: Timestamp, to: Timestamp) -> String {
+    match (to.as_second() - from.as_second()).max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ 120..7200 => format!("{}m", seconds / 60),
+        seconds @ 7200..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86400),
+    }
 }

@@ -1,6 +1,7 @@
 //! A server of this program's own, in a temporary data directory, that leaves nothing behind.
 
 use std::fs::{self, File};
+use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::process::Stdio;
 use std::time::Duration;
@@ -12,8 +13,15 @@ use tokio::process::{Child, Command};
 
 use crate::connect;
 
-/// Starts a server with a warm pool of `pool`, and gives `work` a client that reaches it over loopback with a key.
-pub async fn with_server<T>(pool: usize, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
+pub struct Server {
+    /// Reaches it over loopback, with a key.
+    pub client: Client,
+    pub address: SocketAddr,
+    pub pid: u32,
+}
+
+/// Starts a server with a warm pool of `pool`, for the time of `work`.
+pub async fn with_server<T>(pool: usize, work: impl AsyncFnOnce(&Server) -> Result<T>) -> Result<T> {
     // Beside the real data, so that it is on the same kind of disk.
     let parent = connect::data_dir()?;
     let unusable =
@@ -32,13 +40,15 @@ pub async fn with_server<T>(pool: usize, work: impl AsyncFnOnce(&Client) -> Resu
         .spawn()
         .map_err(Error::internal)?;
 
-    let client = Client::remote(&url(&mut server, &log).await?, Some(&key))?;
+    let url = url(&mut server, &log).await?;
+    let address = url.trim_start_matches("http://").parse().map_err(Error::internal)?;
+    let running = Server { client: Client::remote(&url, Some(&key))?, address, pid: server.id().unwrap_or(0) };
     let result = tokio::select! {
-        result = work(&client) => result,
+        result = work(&running) => result,
         _ = tokio::signal::ctrl_c() => Err(Error::invalid("interrupted", "run it again for a result")),
     };
-    let cleaned = delete_all(&client).await;
-    drop(client);
+    let cleaned = delete_all(&running.client).await;
+    drop(running);
     let _ = server.id().and_then(|pid| Pid::from_raw(pid as i32)).map(|pid| kill_process(pid, Signal::TERM));
     let _ = server.wait().await;
     if let Err(error) = cleaned {

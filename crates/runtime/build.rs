@@ -10,7 +10,7 @@ use std::process::Command;
 fn main() -> Result<(), Box<dyn Error>> {
     let workspace = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("../..");
     let (target, target_dir) = (env::var("TARGET")?, PathBuf::from(env::var("OUT_DIR")?).join("guest"));
-    for input in ["crates/guest", "crates/wire", "Cargo.toml", "Cargo.lock"] {
+    for input in ["crates/archive", "crates/guest", "crates/wire", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
     let status = Command::new(env::var("CARGO")?)

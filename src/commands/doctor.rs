@@ -3,9 +3,9 @@ use std::process::ExitCode;
 
 use serde_json::json;
 use stockade_api::{CreateSandbox, Error, ExecRequest, Result};
-use stockade_client::Client;
 use stockade_server::{Check, Verdict, diagnose, mend};
 
+use crate::scratch::Server;
 use crate::{connect, print, scratch};
 
 #[derive(clap::Args)]
@@ -64,7 +64,7 @@ impl Args {
     }
 }
 
-async fn try_a_sandbox(client: &Client) -> Result<()> {
+async fn try_a_sandbox(Server { client, .. }: &Server) -> Result<()> {
     let sandbox = client.create(&CreateSandbox::default()).await?;
     let request = ExecRequest { command: Some("id -un".into()), ..ExecRequest::default() };
     let result = client.exec(sandbox.id.as_str(), &request).await?;

@@ -3,8 +3,8 @@ use std::process::ExitCode;
 use stockade_api::Result;
 
 use crate::attach::attach;
-use crate::connect;
-use crate::options::{ExecOptions, Program};
+use crate::options::ExecOptions;
+use crate::{connect, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -12,14 +12,18 @@ pub struct Args {
     id: String,
     #[command(flatten)]
     exec: ExecOptions,
-    #[command(flatten)]
-    program: Program,
 }
 
 impl Args {
     pub async fn execute(self) -> Result<ExitCode> {
-        let (client, pass_stdin, json) = (connect::client()?, self.exec.interactive, self.exec.json);
-        let request = self.exec.request(self.program);
-        attach(&client, client.exec_stream(&self.id, &request), pass_stdin, json).await
+        let (client, manner, is_detached, json) =
+            (connect::client()?, self.exec.manner(), self.exec.detach, self.exec.json);
+        let request = self.exec.request();
+        if !is_detached {
+            return attach(&client, client.exec_stream(&self.id, &request), manner).await;
+        }
+        let started = client.exec_detached(&self.id, &request).await?;
+        if json { print::json(&started) } else { print::line(started.process) }?;
+        Ok(ExitCode::SUCCESS)
     }
 }

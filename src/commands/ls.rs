@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use stockade_api::{Page, Result};
 
 use crate::connect;
-use crate::print::{self, or_dash};
+use crate::print::{self, between, or_dash};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,14 +36,5 @@ impl Args {
             ]
         });
         print::table(["ID", "NAME", "STATE", "TEMPLATE", "AGE", "EXPIRES"], rows)
-    }
-}
-
-fn between(from: Timestamp, to: Timestamp) -> String {
-    match (to.as_second() - from.as_second()).max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ 120..7200 => format!("{}m", seconds / 60),
-        seconds @ 7200..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86400),
     }
 }

@@ -1,17 +1,29 @@
+mod attach;
 #[cfg(feature = "server")]
 mod bench;
+mod code;
 mod completions;
+mod cp;
 mod create;
 #[cfg(feature = "server")]
 mod doctor;
 mod exec;
+mod file;
+mod forward;
 mod inspect;
 mod key;
+mod kill;
+mod logs;
 mod ls;
+mod ps;
 mod rm;
 mod run;
 #[cfg(feature = "server")]
 mod serve;
+mod shell;
+mod stdin;
+mod url;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -26,12 +38,36 @@ pub enum Command {
     Create(Box<create::Args>),
     /// Run a program in a sandbox
     Exec(exec::Args),
+    /// Open a shell in a sandbox, on this terminal
+    Shell(shell::Args),
+    /// Run Python or JavaScript in an interpreter that keeps its state
+    Code(code::Args),
     /// List sandboxes
     Ls(ls::Args),
     /// Print all that is known of a sandbox, as JSON
     Inspect(inspect::Args),
     /// Delete sandboxes
     Rm(rm::Args),
+    /// List a sandbox's commands
+    Ps(ps::Args),
+    /// Print a command's output
+    Logs(logs::Args),
+    /// Join a running command or terminal again
+    Attach(attach::Args),
+    /// Wait for a command, and exit as it did
+    Wait(wait::Args),
+    /// Pass standard input to a running command
+    Stdin(stdin::Args),
+    /// End a command and all its descendants, or signal it
+    Kill(kill::Args),
+    /// Copy a file or folder into or out of a sandbox
+    Cp(cp::Args),
+    /// Read, write, edit, list, search, move, remove and watch a sandbox's files
+    File(file::Args),
+    /// Print a signed URL for a port in a sandbox
+    Url(url::Args),
+    /// Make a sandbox's TCP port reachable on this machine
+    Forward(forward::Args),
     /// Make, list and revoke API keys
     #[command(subcommand)]
     Key(key::Args),
@@ -55,6 +91,18 @@ impl Command {
             Self::Run(args) => as_client(args.execute()),
             Self::Create(args) => as_client(args.execute()).map(success),
             Self::Exec(args) => as_client(args.execute()),
+            Self::Shell(args) => as_client(args.execute()),
+            Self::Code(args) => as_client(args.execute()),
+            Self::Ps(args) => as_client(args.execute()).map(success),
+            Self::Logs(args) => as_client(args.execute()),
+            Self::Attach(args) => as_client(args.execute()),
+            Self::Wait(args) => as_client(args.execute()),
+            Self::Stdin(args) => as_client(args.execute()).map(success),
+            Self::Kill(args) => as_client(args.execute()).map(success),
+            Self::Cp(args) => as_client(args.execute()),
+            Self::File(args) => as_client(args.execute()),
+            Self::Url(args) => as_client(args.execute()).map(success),
+            Self::Forward(args) => as_client(args.execute()).map(success),
             Self::Ls(args) => as_client(args.execute()).map(success),
             Self::Inspect(args) => as_client(args.execute()).map(success),
             Self::Rm(args) => as_client(args.execute()),

@@ -2,9 +2,9 @@ use std::process::ExitCode;
 
 use stockade_api::{Result, RunRequest};
 
-use crate::attach::attach;
-use crate::connect;
-use crate::options::{ExecOptions, Program, SandboxOptions};
+use crate::attach::{Manner, attach};
+use crate::options::{ExecOptions, SandboxOptions};
+use crate::{connect, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -12,14 +12,22 @@ pub struct Args {
     sandbox: SandboxOptions,
     #[command(flatten)]
     exec: ExecOptions,
-    #[command(flatten)]
-    program: Program,
 }
 
 impl Args {
     pub async fn execute(self) -> Result<ExitCode> {
-        let (client, pass_stdin, json) = (connect::client()?, self.exec.interactive, self.exec.json);
-        let request = RunRequest::join(self.sandbox.request(&client).await?, self.exec.request(self.program));
-        attach(&client, client.run_stream(&request), pass_stdin, json).await
+        let (client, manner, is_detached, json) =
+            (connect::client()?, self.exec.manner(), self.exec.detach, self.exec.json);
+        let request = RunRequest::join(self.sandbox.request(&client).await?, self.exec.request());
+        if !is_detached {
+            return attach(&client, client.run_stream(&request), Manner { can_resume: false, ..manner }).await;
+        }
+        let started = client.run_detached(&request).await?;
+        if json {
+            print::json(&started)
+        } else {
+            print::line(format_args!("{} {}", started.sandbox, started.process))
+        }?;
+        Ok(ExitCode::SUCCESS)
     }
 }

@@ -2,13 +2,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use stockade_api::{ApiKey, Error, Result};
-use stockade_server::{Options, leave_caller, serve};
+use stockade_server::{Domain, Options, leave_caller, serve};
 
 use crate::{connect, print};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The address for REST. It needs a key [default: 127.0.0.1:7700, once there is a key]
+    /// The address for REST and previews. It needs a key [default: 127.0.0.1:7700, once there is a key]
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
     /// Where all state is kept [default: STOCKADE_DATA_DIR]
@@ -20,6 +20,15 @@ pub struct Args {
     /// How many sandboxes to keep started, each for one use [default: 4]
     #[arg(long, value_name = "N")]
     pool: Option<usize>,
+    /// Serve TLS with this certificate chain, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Previews are at PORT-ID.DOMAIN. Behind a proxy, give its scheme too: https://DOMAIN [default: localhost]
+    #[arg(long)]
+    domain: Option<Domain>,
     /// How a client starts its local server. Not a public flag.
     #[arg(long, hide = true)]
     on_demand: bool,
@@ -27,7 +36,7 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self) -> Result<()> {
-        let Self { listen, data_dir, config, pool, on_demand } = self;
+        let Self { listen, data_dir, config, pool, tls_cert, tls_key, domain, on_demand } = self;
         if on_demand {
             leave_caller();
         }
@@ -37,7 +46,17 @@ impl Args {
         };
         let admin_key = connect::variable("STOCKADE_API_KEY").map(|key| ApiKey::parse(key.trim()).ok_or_else(bad_key));
         let data_dir = data_dir.map_or_else(connect::data_dir, Ok)?;
-        let options = Options { data_dir, config, listen, pool, admin_key: admin_key.transpose()?, on_demand };
+        let options = Options {
+            data_dir,
+            config,
+            listen,
+            pool,
+            domain,
+            tls_cert,
+            tls_key,
+            admin_key: admin_key.transpose()?,
+            on_demand,
+        };
         let served = super::block_on(tokio::runtime::Builder::new_multi_thread(), serve(options));
         if let Some(error) = served.as_ref().err().filter(|_| on_demand) {
             print::json(error)?;

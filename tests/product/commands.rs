@@ -79,15 +79,6 @@ fn json_prints_the_lean_result() {
 }
 
 #[test]
-fn variables_go_template_then_sandbox_then_command() {
-    let stockade = Stockade::with_config("pool = 1");
-    let id = stockade.create(&["--env", "A=sandbox", "--env", "B=sandbox", "--env", "LANG=C"]);
-    let script = "echo $A $B $LANG $HOME $PWD $STOCKADE_SANDBOX_ID";
-    let seen = stockade.ok(&["exec", "--env", "B=x=y", "--cwd", "/tmp", &id, "--", "sh", "-c", script]);
-    assert_eq!(seen, format!("sandbox x=y C /home/user /tmp {id}\n"));
-}
-
-#[test]
 fn a_background_child_neither_delays_the_result_nor_dies() {
     let (stockade, nap) = (Stockade::running(), unique_sleep());
     let id = stockade.create(&[]);
@@ -164,7 +155,7 @@ fn a_stalled_reader_holds_up_only_its_own_command() {
 #[test]
 fn a_cut_stream_never_looks_like_success() {
     let stockade = Stockade::running();
-    let client = start(&stockade, &["exec", &stockade.create(&[]), "--", "sh", "-c", "echo ready; sleep 600"]);
+    let client = start(&stockade, &["run", "--", "sh", "-c", "echo ready; sleep 600"]);
     stockade.end_server(Signal::KILL);
     let output = client.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(125));

@@ -63,7 +63,13 @@ fn a_new_link_resumes_output_by_offset() {
     second.open(2, json!({ "a_later_request": {} }));
     assert_eq!(second.event(2)["failed"]["kind"], "unsupported");
     second.open(3, json!({ "attach": { "process": "p", "from": { "stdout": 4, "stderr": 0 } } }));
-    assert_eq!(second.event(3)["started"]["from"]["stdout"], 4);
+    assert!(second.event(3)["started"]["pid"].is_u64());
     assert_eq!(second.frame(STDOUT, 3), b"two\n");
     assert_eq!(second.event(3)["exited"]["code"], 4);
+    second.open(4, json!({ "describe": { "process": "p" } }));
+    assert_eq!(second.event(4)["status"]["output"], json!({ "stdout": 8, "stderr": 0 }));
+    let read = json!({ "read": { "lines": { "skip": 0, "take": 1 } } });
+    second.open(5, json!({ "file": { "identity": { "user": "user" }, "path": b"/etc/hostname", "operation": read } }));
+    assert!(second.event(5)["started"].is_object());
+    assert_eq!((second.frame(STDOUT, 5), second.event(5)), (b"sandbox\n".into(), json!("done")));
 }

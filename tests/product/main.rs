@@ -5,15 +5,21 @@
 
 mod bad_input;
 mod commands;
+mod copy;
 mod files;
 mod guest_protocol;
 mod harness;
 mod host_tools;
+mod interpreters;
 mod isolation;
 mod keys;
 mod lifecycle;
 mod limits;
 mod local_server;
+mod ports;
+mod processes;
 mod recovery;
 mod rest;
+mod shells;
+mod terminals;
 mod workspace;

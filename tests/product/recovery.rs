@@ -29,8 +29,10 @@ fn a_command_runs_on_through_a_restart_and_keeps_its_sandbox_busy() {
     let script = format!("sleep {nap} & wait $!; seq 500000; exec sleep {nap}1");
     let mut client = stockade.command(&["exec", &id, "--", "sh", "-c", &script]).stderr(Stdio::null()).spawn().unwrap();
     wait_for("it sleeps", || processes_with(&nap).len() == 1);
+    // Stopped, so that it neither leaves before the server does nor starts the next.
+    signal(client.id(), Signal::STOP);
     stockade.end_server(Signal::KILL);
-    client.wait().unwrap();
+    client.kill().and_then(|()| client.wait()).unwrap();
     signal(processes_with(&nap)[0], Signal::KILL);
     wait_for("it has written its output with nobody reading", || processes_with(&format!("{nap}1")).len() == 1);
 

@@ -1,8 +1,6 @@
 //! The REST API's shapes and guarantees.
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
 
 use serde_json::{Value, json};
 
@@ -53,7 +51,7 @@ fn long_output_keeps_its_head_and_tail() {
     let result = stockade.sh(&id, "seq 1000000");
     let stdout = result["stdout"].as_str().unwrap();
     assert!(stdout.starts_with("1\n2\n") && stdout.ends_with("999999\n1000000\n") && stdout.len() < 17_000);
-    assert_eq!(result["truncated"], 6_888_896 - 16_384);
+    assert!(stdout.contains(&format!("\n[{} bytes left out]\n", result["truncated"])) && result["process"].is_string());
     let colour = r"printf '\033[1mx\r'";
     assert_eq!(stockade.exec(&id, json!({ "command": colour, "raw": true }))["stdout"], "\x1b[1mx\r");
 }
@@ -61,11 +59,8 @@ fn long_output_keeps_its_head_and_tail() {
 #[test]
 fn a_stream_takes_input_and_signals() {
     let stockade = Stockade::running();
-    let mut curl = stockade.curl("POST", "/run/stream");
-    let mut curl =
-        curl.args(["-d", r#"{"argv": ["cat"], "open_stdin": true}"#]).stdout(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(curl.stdout.take().unwrap()).lines();
-    let mut next = || serde_json::from_str::<Value>(&lines.next().unwrap().unwrap()).unwrap();
+    let mut events = stockade.lines("POST", "/run/stream", r#"{"argv": ["cat"], "open_stdin": true}"#);
+    let mut next = || events.next();
     let started = next();
     let process = format!(
         "/sandboxes/{}/processes/{}",
@@ -73,13 +68,12 @@ fn a_stream_takes_input_and_signals() {
         started["process"].as_str().unwrap()
     );
     stockade.request("POST", &format!("{process}/stdin"), "hi").expect(204);
-    assert_eq!(next(), json!({ "type": "stdout", "data": "aGk=" }));
+    assert_eq!(next(), json!({ "type": "stdout", "data": "aGk=", "next": 2 }));
     stockade.request("POST", &format!("{process}0/signal"), r#"{"signal": 15}"#).error(404, "process_not_found");
     // The sandbox may be gone before this is answered.
     stockade.request("POST", &format!("{process}/signal"), r#"{"signal": 15}"#);
     let exit = next();
     assert_eq!([&exit["type"], &exit["exit_code"], &exit["signal"]], [&json!("exit"), &json!(143), &json!(15)]);
-    assert!(curl.wait().unwrap().success());
 }
 
 #[test]
@@ -145,7 +139,7 @@ fn the_openapi_document_matches_the_routes() {
             operations += 1;
         }
     }
-    assert_eq!(operations, 16);
+    assert_eq!(operations, 33);
     for reference in document.to_string().split("\"#/components/schemas/").skip(1) {
         let name = reference.split('"').next().unwrap();
         assert!(document["components"]["schemas"][name].is_object(), "{name}");

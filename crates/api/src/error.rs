@@ -21,9 +21,19 @@ pub enum Code {
     SandboxNotFound,
     WorkspaceNotFound,
     ProcessNotFound,
+    ProcessEnded,
+    StdinClosed,
     PathNotFound,
+    PathExists,
     PermissionDenied,
     NotAFile,
+    NotAFolder,
+    FolderNotEmpty,
+    NoMatch,
+    AmbiguousMatch,
+    PortNotOpen,
+    BadGateway,
+    TooManyConnections,
     MethodNotAllowed,
     AmbiguousId,
     NameTaken,
@@ -47,16 +57,18 @@ impl Code {
         use Code::*;
         match self {
             InvalidJson | InvalidRequest | UnknownField | UnknownTemplate | UnknownUser | InvalidLimit
-            | UnenforceableLimit | Unsupported | NotAFile | AmbiguousId => 400,
+            | UnenforceableLimit | Unsupported | NotAFile | NotAFolder | AmbiguousId => 400,
             Unauthenticated => 401,
             Forbidden | PermissionDenied => 403,
             NotFound | SandboxNotFound | WorkspaceNotFound | ProcessNotFound | PathNotFound => 404,
             MethodNotAllowed => 405,
-            NameTaken | IdempotencyConflict | SandboxNotRunning | ProcessLimit => 409,
+            NameTaken | IdempotencyConflict | SandboxNotRunning | ProcessLimit | ProcessEnded | StdinClosed
+            | PathExists | FolderNotEmpty | NoMatch | AmbiguousMatch => 409,
             TooLarge => 413,
-            QuotaExceeded | ServerFull => 429,
+            QuotaExceeded | ServerFull | TooManyConnections => 429,
             Internal => 500,
-            HostUnsupported | DataDirInUse | Unreachable => 503,
+            BadGateway => 502,
+            HostUnsupported | DataDirInUse | Unreachable | PortNotOpen => 503,
             DiskFull | DataDiskFull => 507,
         }
     }

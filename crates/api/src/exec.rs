@@ -1,17 +1,20 @@
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use bytes::Bytes;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use crate::{Error, ProcessId, SandboxId};
+use crate::{ProcessId, is_false};
 
-fn is_false(value: &bool) -> bool {
-    !value
+keyword_enum! {
+    /// What an interpreter runs.
+    Language {
+        Python = "python",
+        Javascript = "javascript",
+    }
 }
 
 /// How a command ended. Apart from the first two, a key appears only when it applies.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Outcome {
     /// As in a shell: 124 for a timeout, 126 and 127 for a program that cannot start, 128+N for signal N.
     pub exit_code: i32,
@@ -30,7 +33,8 @@ pub struct Outcome {
     /// The sandbox's disk is full.
     #[serde(default, skip_serializing_if = "is_false")]
     pub disk_full: bool,
-    /// The sandbox had been stopped: its files are kept, its earlier processes are gone.
+    /// The sandbox had been stopped: its files are kept, its earlier processes are gone. For `code`, also when only
+    /// its interpreter is a new one.
     #[serde(default, skip_serializing_if = "is_false")]
     pub restarted: bool,
 }
@@ -44,73 +48,60 @@ pub struct ExecResult {
     pub stderr: String,
     /// How many bytes of output were left out.
     pub truncated: Option<u64>,
+    /// Some output was not text.
+    #[serde(default)]
+    pub binary: bool,
+    /// With `truncated` or `binary`: the handle by which to read all of the output.
+    pub process: Option<ProcessId>,
+    /// For `code`: its last expression, as text.
+    pub value: Option<String>,
+    /// For `code`: what it displayed, and its last expression if that has more forms than text.
+    #[serde(default)]
+    pub results: Vec<RichResult>,
+    pub exception: Option<Exception>,
 }
 
-/// Puts the output straight after `exit_code`, where a reader looks for it.
+/// Puts the output straight after `exit_code`, where a reader looks for it, and leaves out what does not apply.
 impl Serialize for ExecResult {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         use serde::ser::{Error, SerializeMap};
-        let outcome = serde_json::to_value(&self.outcome).map_err(S::Error::custom)?;
+        let outcome = serde_json::to_value(self.outcome).map_err(S::Error::custom)?;
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("exit_code", &self.outcome.exit_code)?;
         map.serialize_entry("stdout", &self.stdout)?;
         map.serialize_entry("stderr", &self.stderr)?;
+        self.value.iter().try_for_each(|value| map.serialize_entry("value", value))?;
+        self.exception.iter().try_for_each(|exception| map.serialize_entry("exception", exception))?;
         for (key, value) in outcome.as_object().into_iter().flatten().filter(|(key, _)| *key != "exit_code") {
             map.serialize_entry(key, value)?;
         }
-        if let Some(truncated) = self.truncated {
-            map.serialize_entry("truncated", &truncated)?;
+        self.truncated.iter().try_for_each(|bytes| map.serialize_entry("truncated", bytes))?;
+        if self.binary {
+            map.serialize_entry("binary", &true)?;
+        }
+        self.process.iter().try_for_each(|process| map.serialize_entry("process", process))?;
+        if !self.results.is_empty() {
+            map.serialize_entry("results", &self.results)?;
         }
         map.end()
     }
 }
 
-/// Exact bytes, in base64.
-#[derive(Clone, Debug, PartialEq, ToSchema)]
-#[schema(value_type = String, format = Byte)]
-pub struct Chunk(pub Bytes);
-
-impl Serialize for Chunk {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&STANDARD.encode(&self.0))
-    }
-}
-
-impl<'de> Deserialize<'de> for Chunk {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes = STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)?;
-        Ok(Self(bytes.into()))
-    }
-}
-
-/// One line of a streamed command: `started` first, and `exit` or `error` last. Skip types that you do not know.
+/// One value, in each form that it has.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum ExecEvent {
-    Started {
-        sandbox: SandboxId,
-        process: ProcessId,
-        /// As seen inside the sandbox.
-        pid: i32,
-    },
-    Stdout {
-        data: Chunk,
-    },
-    Stderr {
-        data: Chunk,
-    },
-    Exit(Outcome),
-    Error {
-        error: Error,
-    },
+pub struct RichResult {
+    /// It is the last expression, not something displayed on the way.
+    pub main: bool,
+    /// By media type. `text/plain` is always there; PNG, JPEG and PDF are in base64.
+    pub formats: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SignalRequest {
-    /// A Linux signal number, for the command's process group. 9 ends every descendant.
-    #[schema(minimum = 1, maximum = 64)]
-    pub signal: i32,
+/// What `code` raised or threw.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Exception {
+    pub name: String,
+    pub message: String,
+    pub traceback: String,
 }
 
 #[cfg(test)]

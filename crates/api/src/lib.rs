@@ -3,28 +3,46 @@
 //! Internal: the routes and their JSON are stable, these Rust names are not.
 #![forbid(unsafe_code)]
 
+#[macro_use]
+mod keyword;
+
 mod error;
+mod event;
 mod exec;
+pub mod files;
 mod ids;
 mod json;
 mod key;
+mod port;
+mod process;
+pub mod query;
 mod request;
 mod sandbox;
 pub mod units;
 
 pub use error::{Code, Error, ErrorBody, Result};
-pub use exec::{Chunk, ExecEvent, ExecResult, Outcome, SignalRequest};
+pub use event::{Chunk, ExecEvent, Piece};
+pub use exec::{Exception, ExecResult, Language, Outcome, RichResult};
 pub use ids::{Name, ProcessId, SandboxId, WorkspaceId, random_hex};
 pub use json::{MAX_JSON_DEPTH, nearest, parse_json};
 pub use key::{ApiKey, CreateKey, IssuedKey, Key, Quotas};
+pub use port::{SignedUrl, UrlRequest};
+pub use process::{Following, Offsets, Process, ProcessOutput, ProcessState, Reading, SignalRequest, TerminalSize};
 pub use request::{CreateSandbox, ExecRequest, RunRequest};
 pub use sandbox::{Limit, Limits, LimitsRequest, OnIdle, Page, Sandbox, State, Tier, Workspace};
+
+fn is_false(value: &bool) -> bool {
+    !value
+}
 
 /// The prefix of every REST route that needs a key.
 pub const PREFIX: &str = "/api/v1";
 
 /// The local server's socket, relative to the data directory.
 pub const LOCAL_SOCKET: &str = "run/api.sock";
+
+/// Holds the local server's pid if a client started it, and is empty if someone ran it by hand.
+pub const ON_DEMAND_MARK: &str = "run/on-demand";
 
 /// The template that shows the host's own programs.
 pub const HOST_TEMPLATE: &str = "host";

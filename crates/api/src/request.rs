@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{LimitsRequest, Name, OnIdle, Tier, WorkspaceId};
+use crate::{Language, LimitsRequest, Name, OnIdle, TerminalSize, Tier, WorkspaceId};
 
 macro_rules! request {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: ($($kind:tt)+),)+ }) => {
@@ -31,7 +31,7 @@ macro_rules! requests {
             CreateSandbox { $($(#[$create_doc])* $create: $create_kind,)+ }
         }
         request! {
-            /// Give either `command` or `argv`.
+            /// Give one of `command`, `argv` and `code`; or only `tty`, for the user's shell.
             ExecRequest { $($(#[$exec_doc])* $exec: $exec_kind,)+ }
         }
         request! {
@@ -77,19 +77,33 @@ requests! {
         on_idle: (OnIdle),
         /// An upload to show, writable, at `/workspace`.
         workspace: (WorkspaceId),
+        /// Ports whose previews need no key and no signed URL.
+        public_ports: (Vec<u16>),
     }
     exec {
         /// Shell text, for bash or else sh.
         command: (String),
         /// A program and its arguments, run without a shell.
         argv: (Vec<String>),
+        /// Source text for an interpreter that keeps its state from call to call.
+        code: (String),
+        /// The language of `code`. By default `python`.
+        lang: (Language),
+        /// Which interpreter runs `code`. By default the one that is named after its language.
+        context: (Name),
+        /// Starts from the folder, variables and functions that the last command with this name left.
+        shell_name: (Name),
+        /// Replies with the process as soon as it has started.
+        detach: (bool),
+        /// Runs on a terminal, whose input stays open. All output counts as standard output.
+        tty: (TerminalSize),
         /// By default `/workspace` if there is one, else the user's home.
         cwd: (String),
         /// A name or `uid[:gid]`. By default the template's user.
         user: (String),
         /// Text for standard input.
         stdin: (String),
-        /// Streams only: leave standard input open for the process's `stdin` route.
+        /// Streams and `detach` only: leave standard input open for the process's `stdin` route.
         open_stdin: (bool),
         /// Ends the command and all its descendants after this many seconds.
         timeout_s: (f64),

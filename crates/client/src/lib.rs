@@ -1,23 +1,29 @@
 //! The Rust client that the command line is built on. Internal.
 #![forbid(unsafe_code)]
 
-mod events;
+mod bridge;
+mod copy;
+mod files;
+mod lines;
 mod local;
+mod processes;
 mod transport;
 mod workspace;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-pub use events::Events;
-use futures_util::Stream;
+pub use copy::{Copy, Progress};
+pub use files::RemoteFiles;
 use hyper::Method;
+pub use lines::{Events, Lines};
 pub use local::{LocalServer, default_data_dir};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+pub use processes::RemoteProcess;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stockade_api::*;
-use transport::{Body, Reply, Transport};
+use tokio::io::{AsyncRead, AsyncWrite};
+pub use transport::Reply;
+use transport::{Body, Transport};
 pub use workspace::Folder;
 
 /// Cheap to clone; clones share connections.
@@ -25,7 +31,7 @@ pub use workspace::Folder;
 pub struct Client(Arc<Transport>);
 
 fn sandbox_path(reference: &str) -> String {
-    format!("/sandboxes/{}", utf8_percent_encode(reference, NON_ALPHANUMERIC))
+    format!("/sandboxes/{}", query::escape(reference))
 }
 
 impl Client {
@@ -50,7 +56,7 @@ impl Client {
     pub async fn list(&self) -> Result<Vec<Sandbox>> {
         let mut page: Page<Sandbox> = self.fetch("/sandboxes").await?;
         while let Some(next) = page.next.take() {
-            let after = utf8_percent_encode(&next, NON_ALPHANUMERIC);
+            let after = query::escape(&next);
             let more: Page<Sandbox> = self.fetch(&format!("/sandboxes?after={after}")).await?;
             page.items.extend(more.items);
             page.next = more.next;
@@ -74,18 +80,13 @@ impl Client {
         self.post("/run/stream", request).await.map(Events::new)
     }
 
-    /// Sends all of `input` to a command, then closes its standard input.
-    pub async fn send_stdin<S>(&self, sandbox: &SandboxId, process: &ProcessId, input: S) -> Result<()>
-    where
-        S: Stream<Item = std::io::Result<Bytes>> + Send + 'static,
-    {
-        let path = format!("/sandboxes/{sandbox}/processes/{process}/stdin?close=true");
-        self.0.send(Method::POST, &path, Body::stream(input)).await?.discard().await
+    pub async fn signed_url(&self, reference: &str, port: u16, request: UrlRequest) -> Result<SignedUrl> {
+        self.post(&format!("{}/ports/{port}/url", sandbox_path(reference)), &request).await?.json().await
     }
 
-    pub async fn signal(&self, sandbox: &SandboxId, process: &ProcessId, signal: i32) -> Result<()> {
-        let path = format!("/sandboxes/{sandbox}/processes/{process}/signal");
-        self.post(&path, &SignalRequest { signal }).await?.discard().await
+    /// A TCP connection to a port in the sandbox.
+    pub async fn connect(&self, reference: &str, port: u16) -> Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
+        self.0.upgrade(&format!("{}/ports/{port}/tcp", sandbox_path(reference))).await
     }
 
     pub async fn create_key(&self, request: &CreateKey) -> Result<IssuedKey> {
@@ -97,7 +98,7 @@ impl Client {
     }
 
     pub async fn delete_key(&self, id: &str) -> Result<()> {
-        let path = format!("/keys/{}", utf8_percent_encode(id, NON_ALPHANUMERIC));
+        let path = format!("/keys/{}", query::escape(id));
         self.0.send(Method::DELETE, &path, Body::empty()).await?.discard().await
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{env, io};
 
 use rustix::process::geteuid;
-use stockade_api::{Code, Error, LOCAL_SOCKET, Result};
+use stockade_api::{Code, Error, LOCAL_SOCKET, ON_DEMAND_MARK, Result};
 use tokio::net::UnixStream;
 
 const LOG: &str = "server.log";
@@ -42,7 +42,7 @@ impl LocalServer {
     ///
     /// Any number of clients may do this at once. A server takes the data directory's lock before anything else, so
     /// all but one of those that they start end at once.
-    pub(crate) async fn connect<T, F>(&self, greet: impl Fn(UnixStream) -> F) -> Result<T>
+    pub(crate) async fn connect<T, F>(&self, is_again: bool, greet: impl Fn(UnixStream) -> F) -> Result<T>
     where
         F: Future<Output = io::Result<T>>,
     {
@@ -55,6 +55,10 @@ impl LocalServer {
                 }
             }
             match starting.as_mut().map(Child::try_wait).transpose().map_err(Error::internal)? {
+                // Someone is restarting the server that they ran by hand, and another must not take its place.
+                None if is_again && !fs::read(self.data_dir.join(ON_DEMAND_MARK)).is_ok_and(|pid| !pid.is_empty()) => {
+                    return Err(self.no_server("has ended"));
+                }
                 None => starting = Some(self.start()?),
                 Some(None) => {}
                 Some(Some(_)) => match self.why_it_ended(starting.take()) {

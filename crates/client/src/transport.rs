@@ -1,6 +1,7 @@
 //! HTTP/1.1 to one server, over its local socket, TCP or TLS. Proxy variables are not read.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -10,12 +11,15 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
-use hyper::{Method, Request, Uri};
+use hyper::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, HOST, HeaderValue, UPGRADE};
+use hyper::http::request::Builder;
+use hyper::upgrade::Upgraded;
+use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use stockade_api::files::ESTIMATED_SIZE;
 use stockade_api::{Code, Error, ErrorBody, PREFIX, Result};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -37,6 +41,7 @@ pub struct Transport {
     prefix: String,
     authorization: Option<HeaderValue>,
     idle: Mutex<Vec<(Connection, Instant)>>,
+    has_connected: AtomicBool,
 }
 
 enum Endpoint {
@@ -98,6 +103,7 @@ impl Transport {
             prefix: format!("{path}{PREFIX}"),
             authorization,
             idle: Mutex::default(),
+            has_connected: false.into(),
         })
     }
 
@@ -115,8 +121,32 @@ impl Transport {
     }
 
     /// Sends a request once, and gives its reply if that is a success.
-    pub async fn send(self: &Arc<Self>, method: Method, path: &str, Body(kind, body): Body) -> Result<Reply> {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.prefix));
+    pub async fn send(self: &Arc<Self>, method: Method, path: &str, body: Body) -> Result<Reply> {
+        let (connection, response) = self.exchange(Request::builder().method(method), path, body).await?;
+        if !response.status().is_success() {
+            return Err(self.refusal(response).await);
+        }
+        let estimated_size = response.headers().get(ESTIMATED_SIZE).and_then(|size| size.to_str().ok()?.parse().ok());
+        Ok(Reply { body: response.into_body(), connection: Some((connection, self.clone())), estimated_size })
+    }
+
+    /// Has a route take over a connection, for raw bytes.
+    pub async fn upgrade(&self, path: &str) -> Result<TokioIo<Upgraded>> {
+        let request = Request::builder().header(CONNECTION, "upgrade").header(UPGRADE, "tcp");
+        let (_, response) = self.exchange(request, path, Body::empty()).await?;
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            return Err(self.refusal(response).await);
+        }
+        hyper::upgrade::on(response).await.map(TokioIo::new).map_err(lost)
+    }
+
+    async fn exchange(
+        &self,
+        request: Builder,
+        path: &str,
+        Body(kind, body): Body,
+    ) -> Result<(Connection, Response<Incoming>)> {
+        let request = request.uri(format!("{}{path}", self.prefix));
         let mut request = request.header(HOST, &self.authority).header(CONTENT_TYPE, kind);
         if let Some(authorization) = &self.authorization {
             request = request.header(AUTHORIZATION, authorization);
@@ -124,17 +154,18 @@ impl Transport {
         let request = request.body(body).map_err(|error| Error::invalid(error.to_string(), "check the arguments"))?;
         let mut connection = self.connection().await?;
         let response = connection.send_request(request).await.map_err(lost)?;
+        Ok((connection, response))
+    }
+
+    /// The request's body may be half sent, so the connection is not used again.
+    async fn refusal(&self, response: Response<Incoming>) -> Error {
         let status = response.status();
-        if status.is_success() {
-            return Ok(Reply { body: response.into_body(), connection: Some((connection, self.clone())) });
-        }
-        // The request's body may be half sent, so the connection is not used again.
-        Err(match (Reply { body: response.into_body(), connection: None }).json::<ErrorBody>().await {
+        match (Reply { body: response.into_body(), connection: None, estimated_size: None }).json::<ErrorBody>().await {
             Ok(body) => body.error,
             Err(_) => {
                 Error::new(Code::Unreachable, format!("{} answered {status}", self.authority), "check STOCKADE_URL")
             }
-        })
+        }
     }
 
     async fn connection(&self) -> Result<Connection> {
@@ -145,7 +176,10 @@ impl Transport {
             }
         }
         match &self.endpoint {
-            Endpoint::Local(server) => server.connect(greet).await,
+            Endpoint::Local(server) => {
+                let connection = server.connect(self.has_connected.load(Ordering::Relaxed), greet).await;
+                connection.inspect(|_| self.has_connected.store(true, Ordering::Relaxed))
+            }
             Endpoint::Network { host, port, tls } => {
                 let connect = tokio::time::timeout(CONNECT_TIMEOUT, connect(host, *port, tls.as_ref()));
                 connect.await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
@@ -176,7 +210,7 @@ async fn connect(host: &str, port: u16, tls: Option<&TlsConnector>) -> io::Resul
 
 async fn handshake(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> io::Result<Connection> {
     let (connection, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-    tokio::spawn(driver);
+    tokio::spawn(driver.with_upgrades());
     Ok(connection)
 }
 
@@ -196,6 +230,7 @@ async fn greet(stream: tokio::net::UnixStream) -> io::Result<Connection> {
 pub struct Reply {
     body: Incoming,
     connection: Option<(Connection, Arc<Transport>)>,
+    pub(crate) estimated_size: Option<u64>,
 }
 
 impl Reply {

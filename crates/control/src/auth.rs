@@ -22,6 +22,11 @@ impl Caller {
         Self { project, actor: "system".into(), is_admin: false, may_use_host: false }
     }
 
+    /// Someone who has reached a preview without a key.
+    pub(crate) fn visitor(project: Name, actor: &str) -> Self {
+        Self { actor: actor.into(), ..Self::system(project) }
+    }
+
     pub(crate) fn require_admin(&self) -> Result<()> {
         if self.is_admin {
             return Ok(());

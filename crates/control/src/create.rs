@@ -1,6 +1,8 @@
+use std::collections::BTreeSet;
+
 use sha2::{Digest, Sha256};
 use stockade_api::{
-    Code, CreateSandbox, Error, HOST_TEMPLATE, OnIdle, Result, Sandbox, SandboxId, State, Tier, nearest,
+    Code, CreateSandbox, Error, HOST_TEMPLATE, OnIdle, Result, Sandbox, SandboxId, State, Tier, nearest, random_hex,
 };
 use stockade_store::{Change, Insertion, Replay, SandboxRecord, Settings, now};
 
@@ -43,9 +45,8 @@ impl Control {
             let hint = format!("use a tier that it has: {}", tiers.join(", "));
             return Err(Error::new(Code::Unsupported, format!("this server has no `{tier}` tier"), hint));
         }
-        if request.reuse == Some(true) && (ephemeral || request.name.is_none()) {
-            let message = "`reuse` needs a `name`, and does not go with run, which deletes its sandbox";
-            return Err(Error::invalid(message, "create the sandbox with `name` and `reuse`, then use exec"));
+        if request.reuse == Some(true) && request.name.is_none() {
+            return Err(Error::invalid("`reuse` needs a `name`", "give the name of the sandbox to get or make"));
         }
 
         let asked = request.limits.unwrap_or_default();
@@ -60,6 +61,9 @@ impl Control {
         request.ttl_s.iter().try_for_each(|&ttl_s| validate::seconds("ttl_s", ttl_s as f64))?;
         let (env, labels) = (request.env.unwrap_or_default(), request.labels.unwrap_or_default());
         validate::env(&env).and(validate::labels(&labels))?;
+
+        let public_ports = BTreeSet::from_iter(request.public_ports.unwrap_or_default());
+        public_ports.iter().try_for_each(|port| validate::port(*port))?;
 
         let on_idle = request.on_idle.unwrap_or(if request.name.is_some() { OnIdle::Stop } else { OnIdle::Delete });
         let (created_at, idle_ms) = (now(), 1000 * idle_s as i64);
@@ -83,6 +87,8 @@ impl Control {
                 ttl_s: request.ttl_s,
                 on_idle: if ephemeral { OnIdle::Delete } else { on_idle },
                 ephemeral,
+                public_ports: public_ports.into_iter().collect(),
+                url_secret: Some(random_hex(32)?),
             },
             created_at,
             idle_at: created_at + idle_ms,
@@ -119,7 +125,7 @@ impl Control {
                 // It was deleted, or its creation failed, so this request makes it after all.
                 Err(error) if error.code == Code::SandboxNotFound => {}
                 Err(error) => return Err(error),
-                Ok((record, _)) => return Ok(SandboxRecord { idle_at: now() + record.idle_ms, ..record }),
+                Ok(record) => return Ok(SandboxRecord { idle_at: now() + record.idle_ms, ..record }),
             }
         }
     }

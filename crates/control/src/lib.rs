@@ -1,30 +1,38 @@
 //! The one path from any front door to a sandbox: authenticate, decide, record the intent, act, record the outcome.
 //!
-//! Internal. Every operation takes a [`Caller`], which only authentication produces, and runs to its end even if the
-//! client goes away.
+//! Internal. Every operation takes a [`Caller`], which only authentication produces. One that changes something runs
+//! to its end even if the client goes away.
 #![forbid(unsafe_code)]
 
 mod auth;
+mod budget;
 mod create;
 mod exec;
 mod files;
+mod job;
 mod keys;
 mod lifecycle;
 mod locks;
 mod operation;
+mod ports;
+mod processes;
 mod reaper;
 mod sandboxes;
 mod validate;
+mod workspaces;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use auth::Caller;
-pub use exec::Execution;
+pub use exec::{Execution, Order};
+pub use files::Files;
+pub use ports::{Pass, Token};
+pub use processes::{ProcessRef, as_text};
 use stockade_api::{ApiKey, Error, Limits, LimitsRequest, Result};
 use stockade_store::{SandboxRecord, Store};
 use stockade_worker::Worker;
-pub use stockade_worker::{ByteStream, FileRef};
+pub use stockade_worker::{ByteStream, Connection, Content};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -34,6 +42,8 @@ pub struct Settings {
     pub max_limits: LimitsRequest,
     pub default_idle_s: u64,
     pub keep_operations: Duration,
+    /// How long a connection waits for a port to be listened on.
+    pub port_wait: Duration,
 }
 
 #[derive(Clone)]
@@ -47,6 +57,7 @@ pub struct Shared {
     largest: Limits,
     admin_hash: Option<String>,
     locks: locks::Locks,
+    recent_visits: ports::RecentVisits,
 }
 
 impl std::ops::Deref for Control {
@@ -73,8 +84,8 @@ impl Control {
             ..error
         })?;
         let admin_hash = settings.admin_key.as_ref().map(auth::hash);
-        let control =
-            Self(Arc::new(Shared { store, worker, settings, largest, admin_hash, locks: Default::default() }));
+        let (locks, recent_visits) = Default::default();
+        let control = Self(Arc::new(Shared { store, worker, settings, largest, admin_hash, locks, recent_visits }));
         control.reconcile().await?;
         tokio::spawn(control.clone().reap());
         Ok(control)
@@ -100,6 +111,12 @@ impl Control {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        tokio::spawn(work(self.clone())).await.map_err(Error::internal)?
+        Self::detached_from_client(work(self.clone())).await
+    }
+
+    async fn detached_from_client<T: Send + 'static>(
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        tokio::spawn(work).await.map_err(Error::internal)?
     }
 }

@@ -94,16 +94,16 @@ impl Control {
         }
     }
 
-    /// Waits for a sandbox that is being created, and wakes one that is stopped. Says whether it woke it.
-    pub(crate) async fn ensure_running(&self, record: SandboxRecord) -> Result<(SandboxRecord, bool)> {
+    /// Waits for a sandbox that is being created, and wakes one that is stopped.
+    pub(crate) async fn ensure_running(&self, record: SandboxRecord) -> Result<SandboxRecord> {
         if record.state == State::Running {
-            return Ok((record, false));
+            return Ok(record);
         }
         let held = self.locks.hold(&record.id).await;
         let record = self.current(&held).await?;
         match record.state {
-            State::Running => Ok((record, false)),
-            State::Stopped => Ok((self.wake(&held, &record).await?, true)),
+            State::Running => Ok(record),
+            State::Stopped => self.wake(&held, &record).await,
             State::Deleted => Err(Error::sandbox_not_found(&record.id)),
             State::Creating | State::Failed => {
                 let why = record.failure.as_deref().unwrap_or("its creation did not finish");

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use futures_util::stream::{self, BoxStream, StreamExt};
 use stockade_api::{Code, Result, SandboxId, random_hex};
 use stockade_store::{Ending, Intent, SandboxRecord};
 
@@ -51,7 +52,67 @@ pub fn outcome_of<T>(result: &Result<T>) -> String {
     serde_json::to_value(error.code).ok().and_then(|code| code.as_str().map(String::from)).unwrap_or_default()
 }
 
+/// An operation on a running sandbox that ends when its client leaves, and is then recorded as abandoned.
+pub struct Underway {
+    control: Control,
+    operation: Option<Operation>,
+}
+
+impl Underway {
+    pub async fn conclude<T>(mut self, result: Result<T>) -> Result<T> {
+        if let Some(recording) = self.record(outcome_of(&result)) {
+            let _ = recording.await;
+        }
+        result
+    }
+
+    /// It ends with the stream, if one was opened.
+    pub async fn over<T: Send + 'static>(
+        self,
+        opened: Result<BoxStream<'static, Result<T>>>,
+    ) -> Result<BoxStream<'static, Result<T>>> {
+        let next = |(underway, mut items): (Self, BoxStream<'static, Result<T>>)| async move {
+            match items.next().await {
+                Some(Ok(item)) => Ok(Some((item, (underway, items)))),
+                last => underway.conclude(last.transpose().map(|_| None)).await,
+            }
+        };
+        match opened {
+            Ok(items) => Ok(stream::try_unfold((self, items), next).fuse().boxed()),
+            failed => self.conclude(failed).await,
+        }
+    }
+
+    fn record(&mut self, outcome: String) -> Option<tokio::task::JoinHandle<()>> {
+        let (control, operation) = (self.control.clone(), self.operation.take()?);
+        Some(tokio::spawn(async move { control.finish(operation, outcome).await }))
+    }
+}
+
+impl Drop for Underway {
+    fn drop(&mut self) {
+        self.record("abandoned".into());
+    }
+}
+
 impl Control {
+    /// Begins an operation, and wakes its sandbox if need be.
+    pub(crate) async fn open_operation(
+        &self,
+        caller: Caller,
+        reference: String,
+        kind: &'static str,
+        detail: String,
+    ) -> Result<(Underway, SandboxId)> {
+        self.to_the_end(async move |control| {
+            let (operation, record) = control.begin_on(reference, Operation::new(&caller, kind, detail)?).await?;
+            match control.ensure_running(record).await {
+                Ok(record) => Ok((Underway { control, operation: Some(operation) }, record.id)),
+                Err(error) => control.conclude(operation, Err(error)).await,
+            }
+        })
+        .await
+    }
     pub(crate) async fn begin(&self, operation: Operation) -> Result<Operation> {
         self.store.begin(operation.intent.clone()).await?;
         Ok(operation)

@@ -25,6 +25,7 @@ pub(crate) fn view(record: SandboxRecord) -> Sandbox {
         limits: record.limits,
         unenforced: settings.unenforced,
         labels: settings.labels,
+        public_ports: settings.public_ports,
         ttl_s: settings.ttl_s,
         idle_s: record.idle_ms.unsigned_abs() / 1000,
         on_idle: settings.on_idle,

@@ -1,8 +1,9 @@
 //! Checks on the parts of a request that their types leave open.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use stockade_api::{Code, Error, Limit, Limits, Result};
+use stockade_api::{Code, Error, Limit, Limits, Result, TerminalSize};
 
 const SMALLEST: Limits = Limits { cpus: 0.01, memory_mib: 8, disk_mib: 16, pids: 1 };
 const MAX_SECONDS: u64 = 366 * 24 * 3600;
@@ -12,6 +13,7 @@ const MAX_STRING: usize = 128 * 1024 - 1;
 const MAX_STRINGS: usize = 400 * 1024;
 const MAX_LABELS: usize = 64;
 const MAX_PATH: usize = 4095;
+const MAX_TERMINAL: u16 = 2000;
 
 pub fn limits(limits: &Limits, largest: &Limits) -> Result<()> {
     for &limit in Limit::ALL {
@@ -74,10 +76,27 @@ pub fn labels(labels: &BTreeMap<String, String>) -> Result<()> {
     Err(Error::invalid("`labels` is out of bounds", hint))
 }
 
-/// A path or a user's name.
-pub fn path(field: &str, text: Option<&str>) -> Result<()> {
-    match text {
-        Some(text) if text.is_empty() || text.len() > MAX_PATH || text.contains('\0') => Err(Error::invalid(
+pub fn wait(wait_s: Option<f64>) -> Result<Duration> {
+    let wait_s = wait_s.filter(|wait_s| *wait_s != 0.0);
+    wait_s.map_or(Ok(Duration::ZERO), |wait_s| seconds("wait_s", wait_s).map(|()| Duration::from_secs_f64(wait_s)))
+}
+
+pub fn terminal(size: &TerminalSize) -> Result<()> {
+    if [size.cols, size.rows].iter().all(|count| (1..=MAX_TERMINAL).contains(count)) {
+        return Ok(());
+    }
+    let message = format!("a terminal cannot have {} columns and {} rows", size.cols, size.rows);
+    Err(Error::invalid(message, format!("give 1 to {MAX_TERMINAL} of each")))
+}
+
+pub fn port(port: u16) -> Result<()> {
+    if port > 0 { Ok(()) } else { Err(Error::invalid("0 is not a port", "give 1 to 65535")) }
+}
+
+/// A path, a pattern or a user's name.
+pub fn path(field: &str, text: Option<impl AsRef<[u8]>>) -> Result<()> {
+    match text.as_ref().map(AsRef::as_ref) {
+        Some(text) if text.is_empty() || text.len() > MAX_PATH || text.contains(&0) => Err(Error::invalid(
             format!("`{field}` is empty, too long or has a zero byte"),
             format!("give 1 to {MAX_PATH} bytes"),
         )),

@@ -4,15 +4,20 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixListener;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use stockade_wire::{Boot, Event, Failure, FailureKind, Frame, Kind, MAX_FROM_HOST, Offsets, Request, VERSION};
+use stockade_wire::{Event, Failure, FailureKind, Frame, Kind, MAX_FROM_HOST, Request, VERSION};
 
 use crate::child::Task;
 use crate::link::Link;
-use crate::process::Pipe;
-use crate::stream::Stream;
+use crate::output::{Reader, position};
+use crate::process::{Pipe, Process};
+use crate::stream::{Stream, Tunnel};
 use crate::table::{Key, Table};
+
+/// With this many, their unwritten input still fits the memory that the agent is given.
+const MAX_TUNNELS: usize = 1024;
 
 pub struct Agent {
     listener: UnixListener,
@@ -20,6 +25,8 @@ pub struct Agent {
     link: Option<Link>,
     streams: BTreeMap<u32, Stream>,
     table: Table,
+    /// Streams take turns at being served first.
+    turn: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -28,15 +35,13 @@ enum Source {
     Children,
     Link,
     Process(Key, Pipe),
-    /// Only wakes the loop, which then writes.
-    Writable,
+    Stream(u32),
 }
 
 impl Agent {
-    pub fn new(listener: UnixListener, boot: Boot) -> io::Result<Self> {
+    pub fn new(listener: UnixListener, table: Table) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        let (child_signals, table) = (child_signals()?, Table::new(boot));
-        Ok(Self { listener, child_signals, link: None, streams: BTreeMap::new(), table })
+        Ok(Self { listener, child_signals: child_signals()?, link: None, streams: BTreeMap::new(), table, turn: 0 })
     }
 
     pub fn run(mut self) -> io::Result<()> {
@@ -50,12 +55,16 @@ impl Agent {
                     }
                     Source::Link => self.receive(),
                     Source::Process(key, pipe) => self.table.read(key, pipe),
-                    Source::Writable => {}
+                    Source::Stream(id) => self.streams.get_mut(&id).into_iter().for_each(Stream::set_ready),
                 }
             }
             self.table.keep_time();
             self.pump();
-            self.table.tidy(|key| self.streams.values().filter(move |it| it.key == key).map(Stream::offsets).collect());
+            let mut streams: BTreeMap<Key, Vec<Reader>> = BTreeMap::new();
+            for (key, stream) in self.streams.values().filter_map(|stream| Some((stream.process()?, stream))) {
+                streams.entry(key).or_default().extend(stream.reader());
+            }
+            self.table.tidy(streams);
         }
     }
 
@@ -64,18 +73,19 @@ impl Agent {
         for (key, process) in self.table.iter() {
             watched.extend(process.readable().map(|(pipe, fd)| (Source::Process(key, pipe), fd, PollFlags::IN)));
         }
-        for stream in self.streams.values().filter(|stream| stream.has_input()) {
-            let stdin = self.table.get(stream.key).and_then(|process| process.stdin.as_ref());
-            watched.extend(stdin.map(|fd| (Source::Writable, fd.as_fd(), PollFlags::OUT)));
-        }
         if let Some(link) = &self.link {
+            for (id, stream) in &self.streams {
+                let interest = stream.interest(&self.table, link.out.len());
+                watched.extend(interest.map(|(fd, flags)| (Source::Stream(*id), fd, flags)));
+            }
             let flags = if link.out.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
             watched.push((Source::Link, link.as_fd(), flags));
         }
         watched.push((Source::Listener, self.listener.as_fd(), PollFlags::IN));
 
         let mut fds: Vec<PollFd> = watched.iter().map(|(_, fd, flags)| PollFd::new(fd, *flags)).collect();
-        let timeout = self.table.next_wake().and_then(|wait| Timespec::try_from(wait).ok());
+        let wake = self.streams.values().filter_map(Stream::next_wake).chain(self.table.next_wake()).min();
+        let timeout = wake.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
         match poll(&mut fds, timeout.as_ref()) {
             // The agent must outlast a shortage of memory.
             Err(rustix::io::Errno::INTR | rustix::io::Errno::NOMEM) => return Ok(Vec::new()),
@@ -101,8 +111,8 @@ impl Agent {
     }
 
     fn leave(&mut self, stream: &Stream) {
-        if stream.is_starter {
-            self.table.abandon(stream.key);
+        if let Some(key) = stream.started() {
+            self.table.abandon(key);
         }
     }
 
@@ -136,14 +146,13 @@ impl Agent {
                     Frame::put_json(out, Kind::Event, frame.stream, &event);
                 }
             }
-            (Kind::Input, Some(stream)) => stream.push_input(frame.payload),
-            (Kind::InputEnd, Some(stream)) => stream.end_input(),
-            (Kind::Credit, Some(stream)) => stream.add_credit(frame.credit()),
+            (Kind::Cancel, Some(stream)) if stream.outlasts_cancel() => {}
             (Kind::Cancel, _) => {
                 if let Some(stream) = self.streams.remove(&frame.stream) {
                     self.leave(&stream);
                 }
             }
+            (_, Some(stream)) => stream.receive(frame),
             // The stream has just ended.
             _ => {}
         }
@@ -151,6 +160,7 @@ impl Agent {
 
     /// Answers at once, or leaves a stream that will.
     fn open(&mut self, id: u32, request: Request) -> Result<Option<Event>, Failure> {
+        let done = |()| Some(Event::Done);
         let stream = match request {
             Request::Hello { oldest, newest } if (oldest..=newest).contains(&VERSION) => {
                 return Ok(Some(Event::Welcome { version: VERSION }));
@@ -158,16 +168,47 @@ impl Agent {
             Request::Hello { .. } => {
                 return Err(Failure::new(FailureKind::Unsupported, format_args!("the agent speaks version {VERSION}")));
             }
-            Request::List => return Ok(Some(Event::Running { processes: self.table.running() })),
-            Request::Signal { process, signal } => {
-                return self.table.signal(self.table.find(&process)?, signal).map(|()| Some(Event::Done));
+            Request::Activity => {
+                return Ok(Some(Event::Activity { busy: self.table.iter().any(|(_, process)| process.is_at_work()) }));
             }
-            Request::Start(start) => Stream::starter(self.table.start(Task::Command(start))?),
-            Request::Attach { process, from } => Stream::watcher(self.table.find(&process)?, from),
-            Request::Input { process, close } => Stream::feeder(self.table.find(&process)?, close),
-            Request::ReadFile { path, identity } => Stream::starter(self.table.start(Task::Read { path, identity })?),
-            Request::WriteFile { path, identity } => {
-                Stream::starter(self.table.start(Task::Write { path, identity })?).with_input()
+            Request::Save => return self.table.save().map(done),
+            Request::Describe { process } => {
+                let status = self.table.find(&process).map(|key| self.table.get(key).and_then(Process::status))?;
+                let status =
+                    status.ok_or_else(|| Failure::new(FailureKind::NoProcess, "the process has not started"))?;
+                return Ok(Some(Event::Status(Box::new(status))));
+            }
+            Request::Signal { process, signal } => {
+                let key = self.table.find(&process)?;
+                return self.table.signal(key, signal).map(done);
+            }
+            Request::Resize { process, size } => {
+                let key = self.table.find(&process)?;
+                return self.table.get_mut(key).map_or(Ok(()), |process| process.resize(size)).map(done);
+            }
+            Request::List => {
+                let lines =
+                    self.table.all().filter_map(Process::status).filter_map(|it| serde_json::to_string(&it).ok());
+                Stream::reply(lines.map(|line| line + "\n").collect::<String>().into())
+            }
+            Request::Start(start) => Stream::starter(self.table.start(Task::Command(start))?, false),
+            Request::Attach { process, from, until } => {
+                Stream::watcher(self.table.find(&process)?, position(from), until.map(position))
+            }
+            Request::Wait { process } => Stream::waiter(self.table.find(&process)?),
+            Request::Input { process, close } => {
+                let key = self.table.find(&process)?;
+                self.table.get(key).map_or(Ok(()), Process::running)?;
+                Stream::feeder(key, close)
+            }
+            Request::Connect { .. } if self.streams.values().filter(|it| it.is_tunnel()).count() >= MAX_TUNNELS => {
+                let why = format_args!("{MAX_TUNNELS} connections to ports are open, which is the limit");
+                return Err(Failure::new(FailureKind::TooManyConnections, why));
+            }
+            Request::Connect { port, wait_ms } => Stream::tunnel(Tunnel::new(port, Duration::from_millis(wait_ms))),
+            Request::File { identity, path, operation } => {
+                let takes_input = operation.takes_input();
+                Stream::starter(self.table.start(Task::File { identity, path, operation })?, takes_input)
             }
         };
         self.streams.insert(id, stream);
@@ -178,9 +219,11 @@ impl Agent {
         let Some(link) = &mut self.link else { return };
         loop {
             let queued = link.out.len();
-            self.streams.retain(|&id, stream| {
-                self.table.get_mut(stream.key).is_some_and(|process| stream.pump(id, process, &mut link.out))
-            });
+            self.turn = (self.turn + 1) % self.streams.len().max(1);
+            let first = self.streams.keys().nth(self.turn).copied().unwrap_or(0);
+            for is_early in [true, false] {
+                self.streams.retain(|&id, it| (id >= first) != is_early || it.pump(id, &mut self.table, &mut link.out));
+            }
             let was_idle = queued == 0 && link.out.is_empty();
             if link.flush().is_err() {
                 return self.drop_link();
@@ -191,9 +234,6 @@ impl Agent {
         }
     }
 }
-
-/// The offsets of one process's streams; a stream that does not read output has none.
-pub type Readers = Vec<Option<Offsets>>;
 
 /// Also blocks every signal, so that keepers, which inherit that, outlast a stray `pkill`.
 fn child_signals() -> io::Result<OwnedFd> {

@@ -5,7 +5,7 @@ use stockade_wire::{Boot, Counter};
 /// ext4 refuses writes a little before the last block is gone.
 const FULL_BELOW_BYTES: u64 = 256 * 1024;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Reading {
     pub oom_kills: u64,
     pub refused_forks: u64,

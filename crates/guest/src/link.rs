@@ -15,12 +15,14 @@ pub struct Link {
 impl Link {
     pub fn new(socket: UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, stockade_wire::WINDOW);
         Ok(Self { socket, received: Vec::new(), out: Vec::new() })
     }
 
     /// Reads what has arrived. Fails once the host is gone.
     pub fn fill(&mut self) -> io::Result<()> {
-        self.received.reserve(stockade_wire::MAX_DATA);
+        // Only a link that carries bulk, and so has left half a frame, pays for a large buffer.
+        self.received.reserve(if self.received.is_empty() { 1 } else { 4 } * stockade_wire::MAX_DATA);
         match rustix::io::read(&self.socket, spare_capacity(&mut self.received)) {
             Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(_) | Err(Errno::AGAIN | Errno::INTR) => Ok(()),

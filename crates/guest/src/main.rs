@@ -6,15 +6,19 @@ mod agent;
 mod child;
 mod descendants;
 mod files;
+mod history;
 mod keeper;
 mod limits;
 mod link;
+mod output;
 mod process;
-mod spool;
+mod shell;
 mod stream;
 mod table;
+mod terminal;
 mod user;
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{BorrowedFd, FromRawFd};
 use std::os::unix::net::UnixListener;
@@ -27,9 +31,10 @@ fn main() -> io::Result<()> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let _ = rustix::thread::set_name(c"stockade-guest");
     let boot: Boot = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
-    // SAFETY: the host passed this descriptor for this purpose, and nothing else here owns it.
-    let listener = unsafe { UnixListener::from_raw_fd(boot.listener_fd) };
-    agent::Agent::new(listener, boot)?.run()
+    // SAFETY: the host passed these descriptors for these purposes, and nothing else here owns them.
+    let (listener, spool) = unsafe { (UnixListener::from_raw_fd(boot.listener_fd), File::from_raw_fd(boot.spool.fd)) };
+    let arena = output::Arena::new(spool, boot.spool);
+    agent::Agent::new(listener, table::Table::new(boot, arena))?.run()
 }
 
 /// A descriptor named in [`Boot`].

@@ -2,90 +2,138 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::Errno;
-use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 use rustix::process::Pid;
-use stockade_wire::{Event, MAX_DATA};
+use stockade_wire::{Event, Failure, FailureKind, MAX_DATA, Program, Size, Start, Status};
 
 use crate::child::{ChildPipes, Report, Task};
 use crate::keeper::Keeper;
 use crate::limits::Reading;
-use crate::spool::Spool;
+use crate::output::{Output, offsets};
+use crate::terminal;
+
+/// How much of a command's text a listing shows.
+const SHOWN_CHARACTERS: usize = 200;
+/// More than the kernel buffers for a terminal.
+const TERMINAL_BYTES: u64 = 1 << 20;
+const RETYPE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 pub enum Pipe {
-    Stdout,
-    Stderr,
+    /// Standard output or error, as 0 or 1.
+    Output(usize),
     Reports,
 }
 
+#[derive(Default)]
 pub struct Process {
     /// File operations have none.
-    pub name: Option<String>,
+    pub command: Option<Status>,
     /// Lives as long as any descendant does.
     pub keeper: Option<Pid>,
     /// The same keeper, for as long as it might be used again.
     pub reusable: Option<Keeper>,
-    /// Known once it has started.
-    pub pid: Option<i32>,
+    pub started: Option<Event>,
+    /// For a terminal, its master end, until the process ends.
     pub stdin: Option<OwnedFd>,
-    pub stdout: Output,
-    pub stderr: Output,
+    pub output: Output,
+    pub began: Option<Instant>,
     pub deadline: Option<Instant>,
     pub timed_out: bool,
+    pub close_again_at: Option<Instant>,
     /// How the limits stood when it began.
     pub before: Reading,
     /// Whether it was seen using up the process limit just before it was killed.
     pub was_crowding: bool,
     pub end: Option<Event>,
+    /// A file operation that may be killed at any moment.
+    pub only_reads: bool,
+    is_prompt: bool,
+    /// Whether its input ends with the stream that started it.
+    input_is_starters: bool,
+    outputs: [Option<OwnedFd>; 2],
     reports: Option<OwnedFd>,
     report_text: Vec<u8>,
 }
 
-pub struct Output {
-    pipe: Option<OwnedFd>,
-    pub spool: Spool,
-}
-
 impl Process {
     pub fn start(task: &Task, keeper: Keeper, before: Reading) -> io::Result<Self> {
-        let pipe = || pipe_with(PipeFlags::CLOEXEC);
-        let ((child_stdin, stdin), (stdout, child_stdout), (stderr, child_stderr)) = (pipe()?, pipe()?, pipe()?);
-        let (reports, child_reports) = pipe()?;
-        for ours in [&stdin, &stdout, &stderr, &reports] {
+        let start = if let Task::Command(start) = task { Some(start) } else { None };
+        let (stdin, outputs, stdio) = start.and_then(|start| start.terminal).map_or_else(pipes, on_terminal)?;
+        let (reports, child_reports) = pipe_with(PipeFlags::CLOEXEC)?;
+        for ours in outputs.iter().flatten().chain([&stdin, &reports]) {
             fcntl_setfl(ours, OFlags::NONBLOCK)?;
         }
-        let (name, timeout_ms, has_input) = match task {
-            Task::Command(start) => (Some(start.process.clone()), start.timeout_ms, start.stdin),
-            Task::Read { .. } => (None, None, false),
-            Task::Write { .. } => (None, None, true),
+        let has_input = match task {
+            Task::Command(start) => start.stdin || start.terminal.is_some(),
+            Task::File { operation, .. } => operation.takes_input(),
         };
-        let deadline = timeout_ms.and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
-        let pipes = ChildPipes { stdio: [child_stdin, child_stdout, child_stderr], reports: child_reports };
-        keeper.assign(task, &pipes)?;
+        if start.is_none() {
+            let bulk = if has_input { Some(&stdin) } else { outputs[0].as_ref() };
+            let _ = bulk.map(|pipe| fcntl_setpipe_size(pipe, 4 * MAX_DATA));
+        }
+        keeper.assign(task, &ChildPipes { stdio, reports: child_reports })?;
+        let began = Instant::now();
         Ok(Self {
-            name,
+            command: start.map(|start| describe(start)),
             keeper: Some(keeper.pid),
             reusable: Some(keeper),
-            pid: None,
             stdin: has_input.then_some(stdin),
-            stdout: Output { pipe: Some(stdout), spool: Spool::default() },
-            stderr: Output { pipe: Some(stderr), spool: Spool::default() },
-            deadline,
-            timed_out: false,
+            began: Some(began),
+            deadline: start.and_then(|start| began.checked_add(Duration::from_millis(start.timeout_ms?))),
             before,
-            was_crowding: false,
-            end: None,
+            only_reads: matches!(task, Task::File { operation, .. } if operation.only_reads()),
+            is_prompt: start.is_some_and(|start| start.program == Program::Prompt),
+            input_is_starters: start.is_none_or(|start| !start.detached && start.terminal.is_none()),
+            outputs,
             reports: Some(reports),
-            report_text: Vec::new(),
+            ..Self::default()
         })
     }
 
+    /// A command of an earlier agent's.
+    pub fn restore(status: Status, output: Output) -> Self {
+        let (started, end) = (Event::Started { pid: status.pid, size: None }, status.exit.unwrap_or_default());
+        Self { command: Some(status), started: Some(started), output, end: Some(Event::Exited(end)), ..Self::default() }
+    }
+
+    /// Only a command that did start has one.
+    pub fn status(&self) -> Option<Status> {
+        let exit = match self.end {
+            Some(Event::Exited(exit)) => Some(exit),
+            Some(_) => return None,
+            None => None,
+        };
+        Some(Status { pid: self.pid()?, output: offsets(self.output.end()), exit, ..self.command.clone()? })
+    }
+
+    pub fn pid(&self) -> Option<i32> {
+        if let Some(Event::Started { pid, .. }) = self.started { Some(pid) } else { None }
+    }
+
+    pub fn running(&self) -> Result<(), Failure> {
+        let name = self.command.as_ref().map_or("", |command| &command.process);
+        let ended = || Failure::new(FailureKind::ProcessEnded, format_args!("process {name} has ended"));
+        if self.end.is_none() { Ok(()) } else { Err(ended()) }
+    }
+
     pub fn is_running_command(&self) -> bool {
-        self.name.is_some() && self.end.is_none()
+        self.command.is_some() && self.end.is_none()
+    }
+
+    /// An interpreter, or a shell at its prompt, is not at work. The host knows when it gives them some.
+    pub fn is_at_work(&self) -> bool {
+        let waits = self.command.as_ref().is_some_and(|command| command.context.is_some())
+            || (self.is_prompt && self.terminal().and_then(terminal::foreground) == self.pid());
+        self.is_running_command() && !waits
+    }
+
+    pub fn is_detached(&self) -> bool {
+        self.command.as_ref().is_some_and(|command| command.detached)
     }
 
     /// Whether only its record is left.
@@ -93,39 +141,76 @@ impl Process {
         self.end.is_some() && self.keeper.is_none()
     }
 
+    pub fn terminal(&self) -> Option<&OwnedFd> {
+        self.stdin.as_ref().filter(|_| self.has_terminal())
+    }
+
+    pub fn has_terminal(&self) -> bool {
+        self.command.as_ref().is_some_and(|command| command.terminal.is_some())
+    }
+
+    pub fn resize(&mut self, size: Size) -> Result<(), Failure> {
+        self.running()?;
+        let master =
+            self.terminal().ok_or_else(|| Failure::new(FailureKind::NoTerminal, "the process has no terminal"))?;
+        terminal::resize(master, size).map_err(|error| Failure::new(FailureKind::Other, error))?;
+        self.command.iter_mut().for_each(|command| command.terminal = Some(size));
+        Ok(())
+    }
+
+    /// A terminal stays open, and has Ctrl-D typed from time to time.
+    pub fn close_input(&mut self) {
+        let Some(master) = self.terminal() else { return self.stdin = None };
+        let _ = terminal::type_end_of_input(master);
+        self.close_again_at = Some(Instant::now() + RETYPE);
+    }
+
+    /// The stream that started it has gone before its end.
+    pub fn lose_starter(&mut self) {
+        self.command.iter_mut().for_each(|command| command.detached = true);
+        self.stdin.take_if(|_| self.input_is_starters);
+    }
+
     pub fn readable(&self) -> impl Iterator<Item = (Pipe, BorrowedFd<'_>)> {
-        let outputs = [(Pipe::Stdout, &self.stdout), (Pipe::Stderr, &self.stderr)].into_iter();
-        let outputs = outputs.filter(|(_, output)| self.end.is_some() || !output.spool.is_held_back());
-        let pipes = outputs.map(|(which, output)| (which, &output.pipe)).chain([(Pipe::Reports, &self.reports)]);
-        pipes.filter_map(|(which, pipe)| Some((which, pipe.as_ref()?.as_fd())))
+        let flows = self.end.is_some() || !self.output.is_held_back();
+        let outputs =
+            self.outputs.iter().enumerate().filter(move |_| flows).map(|(which, it)| (Pipe::Output(which), it));
+        outputs
+            .chain([(Pipe::Reports, &self.reports)])
+            .filter_map(|(which, pipe)| Some((which, pipe.as_ref()?.as_fd())))
     }
 
     /// Reads from a pipe that is ready, and returns what its child or keeper reported.
     pub fn read(&mut self, pipe: Pipe, buffer: &mut [u8]) -> Vec<Report> {
-        let output = match pipe {
-            Pipe::Stdout => &mut self.stdout,
-            Pipe::Stderr => &mut self.stderr,
-            Pipe::Reports => return self.read_reports(buffer),
-        };
-        let bytes = read_some(&mut output.pipe, buffer);
+        let Pipe::Output(which) = pipe else { return self.read_reports(buffer) };
+        let bytes = read_some(&mut self.outputs[which], buffer);
         // What a background child writes after the end is read, so that it never blocks, and dropped.
         if self.end.is_none() {
-            output.spool.push(bytes);
+            self.output.push(which, bytes);
         }
         Vec::new()
     }
 
     /// Takes what is in the pipes now as the last of the output. A background child may hold them open for ever.
     pub fn finish(&mut self, end: Event, buffer: &mut [u8]) {
-        for output in [&mut self.stdout, &mut self.stderr] {
-            let mut left = output.pipe.as_ref().and_then(|pipe| rustix::io::ioctl_fionread(pipe).ok()).unwrap_or(0);
+        // A terminal's count leaves out what the kernel has yet to pass to its master end.
+        let has_terminal = self.has_terminal();
+        let waiting =
+            |pipe: &OwnedFd| if has_terminal { Some(TERMINAL_BYTES) } else { rustix::io::ioctl_fionread(pipe).ok() };
+        for (which, pipe) in self.outputs.iter_mut().enumerate() {
+            let mut left = pipe.as_ref().and_then(waiting).unwrap_or(0);
             while left > 0 {
-                let bytes = read_some(&mut output.pipe, &mut buffer[..MAX_DATA.min(left as usize)]);
-                output.spool.push(bytes);
+                let bytes = read_some(pipe, &mut buffer[..MAX_DATA.min(left as usize)]);
+                self.output.push(which, bytes);
                 left = if bytes.is_empty() { 0 } else { left - bytes.len() as u64 };
             }
         }
-        (self.end, self.stdin, self.deadline, self.reports, self.reusable) = (Some(end), None, None, None, None);
+        (self.end, self.stdin, self.reports, self.reusable) = (Some(end), None, None, None);
+        (self.deadline, self.close_again_at) = (None, None);
+    }
+
+    pub fn close_pipes(&mut self) {
+        self.outputs = [None, None];
     }
 
     fn read_reports(&mut self, buffer: &mut [u8]) -> Vec<Report> {
@@ -134,6 +219,39 @@ impl Process {
         let lines: Vec<u8> = self.report_text.drain(..whole).collect();
         let reports = lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
         reports.chain(self.reports.is_none().then_some(Report::KeeperLost)).collect()
+    }
+}
+
+/// The agent's end of the input and of the outputs, and the child's three.
+type Ends = (OwnedFd, [Option<OwnedFd>; 2], [OwnedFd; 3]);
+
+fn pipes() -> io::Result<Ends> {
+    let pipe = || pipe_with(PipeFlags::CLOEXEC);
+    let ((child_stdin, stdin), (stdout, child_stdout), (stderr, child_stderr)) = (pipe()?, pipe()?, pipe()?);
+    Ok((stdin, [Some(stdout), Some(stderr)], [child_stdin, child_stdout, child_stderr]))
+}
+
+fn on_terminal(size: Size) -> io::Result<Ends> {
+    let (master, theirs) = terminal::open(size)?;
+    Ok((master.try_clone()?, [Some(master), None], [theirs.try_clone()?, theirs.try_clone()?, theirs]))
+}
+
+fn describe(start: &Start) -> Status {
+    let words = match &start.program {
+        Program::Argv(argv) => &argv[..if start.context.is_some() { argv.len().min(1) } else { argv.len() }],
+        Program::Shell(text) => std::slice::from_ref(text),
+        Program::Prompt => &["$SHELL".into()],
+    };
+    let text = words.iter().flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);
+    Status {
+        process: start.process.clone(),
+        command: text.take(SHOWN_CHARACTERS).collect(),
+        user: start.identity.user.clone(),
+        context: start.context.clone(),
+        terminal: start.terminal,
+        detached: start.detached,
+        started_at_ms: UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+        ..Status::default()
     }
 }
 

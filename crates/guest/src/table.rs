@@ -4,27 +4,30 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitOptions, wait};
-use stockade_wire::{Boot, Event, Exit, Failure, FailureKind, MAX_DATA};
+use stockade_wire::{Boot, Event, Exit, Failure, FailureKind, MAX_DATA, Status};
 
-use crate::agent::Readers;
 use crate::child::{Report, Task, start_failure};
 use crate::descendants::{self, Census};
+use crate::history::{self, History};
 use crate::keeper::Keeper;
 use crate::limits::Reading;
+use crate::output::{Arena, Reader, STALL};
 use crate::process::{Pipe, Process};
+use crate::terminal;
 
 pub type Key = u64;
 
 /// With this many the agent's buffers still fit the memory that it is given.
 const MAX_ALIVE: usize = 256;
-/// How many finished commands can still be attached to.
-const KEPT_FINISHED: usize = 16;
 /// How often to look for a fork bomb among the children that finished commands left behind.
 const PATROL: Duration = Duration::from_secs(1);
 
 pub struct Table {
     boot: Boot,
+    /// Those that have a process or a stream.
     processes: BTreeMap<Key, Process>,
+    history: History,
+    arena: Arena,
     spare_keeper: Option<Keeper>,
     next_key: Key,
     buffer: Vec<u8>,
@@ -33,14 +36,16 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(boot: Boot) -> Self {
-        let (processes, buffer) = (BTreeMap::new(), vec![0; MAX_DATA]);
+    pub fn new(boot: Boot, mut arena: Arena) -> Self {
+        let history = History::load(&mut arena);
         Self {
             boot,
-            processes,
+            processes: BTreeMap::new(),
+            next_key: history.iter().count() as Key,
+            history,
+            arena,
             spare_keeper: None,
-            next_key: 0,
-            buffer,
+            buffer: vec![0; MAX_DATA],
             last_patrol: Instant::now(),
             refused_forks_seen: 0,
         }
@@ -58,15 +63,44 @@ impl Table {
         self.processes.get_mut(&key)
     }
 
-    pub fn find(&self, name: &str) -> Result<Key, Failure> {
-        let found = self.iter().find(|(_, process)| process.name.as_deref() == Some(name));
-        found
-            .map(|(key, _)| key)
-            .ok_or_else(|| Failure::new(FailureKind::NoProcess, format_args!("there is no process `{name}`")))
+    pub fn with_arena(&mut self, key: Key) -> Option<(&Process, &mut Arena)> {
+        Some((self.processes.get(&key)?, &mut self.arena))
     }
 
-    pub fn running(&self) -> Vec<String> {
-        self.processes.values().filter(|it| it.is_running_command()).filter_map(|it| it.name.clone()).collect()
+    pub fn buffer(&mut self) -> &mut [u8] {
+        &mut self.buffer
+    }
+
+    /// By name, by the context that it was the last to serve, or by a prefix of its name. One that is over comes
+    /// back from the history until the next [`Self::tidy`] that finds it without a stream.
+    pub fn find(&mut self, wanted: &str) -> Result<Key, Failure> {
+        let matching = |matches: &dyn Fn(&Status) -> bool| {
+            let all = self.iter().chain(self.history.iter());
+            all.filter(|(_, it)| it.command.as_ref().is_some_and(matches)).map(|(key, _)| key).collect::<Vec<_>>()
+        };
+        let exact = matching(&|it| it.process == wanted || it.context.as_deref() == Some(wanted)).into_iter().max();
+        let key = match exact.map_or_else(|| matching(&|it| it.process.starts_with(wanted)), |key| vec![key])[..] {
+            [key] => key,
+            [] => return Err(Failure::new(FailureKind::NoProcess, format_args!("there is no process `{wanted}`"))),
+            _ => {
+                return Err(Failure::new(
+                    FailureKind::AmbiguousProcess,
+                    format_args!("several processes start with `{wanted}`"),
+                ));
+            }
+        };
+        self.processes.extend(self.history.take(key).map(|process| (key, process)));
+        Ok(key)
+    }
+
+    /// Oldest first.
+    pub fn all(&self) -> impl Iterator<Item = &Process> {
+        self.iter().chain(self.history.iter()).collect::<BTreeMap<_, _>>().into_values()
+    }
+
+    pub fn save(&mut self) -> Result<(), Failure> {
+        let index = history::index(self.all());
+        self.arena.save(&index).map_err(|error| Failure::new(FailureKind::Other, error))
     }
 
     pub fn start(&mut self, task: Task) -> Result<Key, Failure> {
@@ -87,20 +121,28 @@ impl Table {
     }
 
     pub fn signal(&mut self, key: Key, signal: i32) -> Result<(), Failure> {
-        let running = self.get(key).filter(|process| process.end.is_none()).and_then(|process| process.pid);
-        if signal == libc::SIGKILL {
+        let Some(process) = self.get(key) else { return Ok(()) };
+        if signal == libc::SIGKILL && process.keeper.is_some() {
             self.kill(key);
             return Ok(());
         }
-        let group = running.ok_or_else(|| Failure::new(FailureKind::NoProcess, "the process has ended"))?;
-        descendants::signal(-group, signal).map_err(|error| Failure::new(FailureKind::Invalid, error))
+        process.running()?;
+        // On a terminal, these go where their keys would send them.
+        let is_typed = [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP].contains(&signal);
+        let group = process.terminal().filter(|_| is_typed).and_then(terminal::foreground).or(process.pid());
+        let sent = group.map(|group| descendants::signal(-group, signal));
+        match sent {
+            Some(Ok(())) => Ok(()),
+            _ => Err(Failure::new(FailureKind::ProcessEnded, "the process has ended")),
+        }
     }
 
-    /// The stream that started the process is gone, so no more input will come. A file operation is given up too.
+    /// The stream that started the process is gone, so no more input will come. A file operation that only reads is
+    /// killed. A write sees its input cut off, and removes what it wrote; other changes run to their end.
     pub fn abandon(&mut self, key: Key) {
         let Some(process) = self.get_mut(key) else { return };
-        // A write sees its input cut off, and removes what it wrote.
-        if process.stdin.take().is_none() && process.name.is_none() {
+        process.lose_starter();
+        if process.only_reads {
             self.kill(key);
         }
     }
@@ -119,8 +161,8 @@ impl Table {
         for report in process.read(pipe, &mut self.buffer) {
             let Some(process) = self.processes.get_mut(&key).filter(|process| process.end.is_none()) else { return };
             let exit = match report {
-                Report::Started(pid) => {
-                    process.pid = Some(pid);
+                Report::Started { pid, size } => {
+                    process.started = Some(Event::Started { pid, size });
                     continue;
                 }
                 Report::Failed(failure) => return process.finish(Event::Failed(failure), &mut self.buffer),
@@ -131,7 +173,7 @@ impl Table {
                     exit
                 }
                 Report::KeeperLost => {
-                    let _ = process.pid.map(|group| descendants::signal(-group, libc::SIGKILL));
+                    let _ = process.pid().map(|group| descendants::signal(-group, libc::SIGKILL));
                     Exit { signal: Some(libc::SIGKILL as u8), ..Exit::default() }
                 }
             };
@@ -139,10 +181,18 @@ impl Table {
         }
     }
 
-    pub fn next_wake(&self) -> Option<Duration> {
+    pub fn next_wake(&self) -> Option<Instant> {
         let patrol = self.left_behind().next().map(|_| self.last_patrol + PATROL);
-        let soonest = self.processes.values().filter_map(|process| process.deadline).chain(patrol).min()?;
-        Some(soonest.saturating_duration_since(Instant::now()))
+        // A reader may turn out to have stalled.
+        let is_clogged = self.processes.values().any(|it| it.is_running_command() && it.output.is_clogged());
+        let recheck = is_clogged.then(|| Instant::now() + STALL / 4);
+        self.processes
+            .values()
+            .flat_map(|it| [it.deadline, it.close_again_at])
+            .flatten()
+            .chain(patrol)
+            .chain(recheck)
+            .min()
     }
 
     pub fn keep_time(&mut self) {
@@ -154,41 +204,64 @@ impl Table {
             }
             self.kill(key);
         }
+        self.processes
+            .values_mut()
+            .filter(|it| it.close_again_at.is_some_and(|at| at <= now))
+            .for_each(Process::close_input);
         if now >= self.last_patrol + PATROL {
             self.patrol();
         }
     }
 
-    /// Trims output that has been read, and forgets what is over and has no stream.
-    pub fn tidy(&mut self, readers: impl Fn(Key) -> Readers) {
-        let (mut finished, mut forgotten) = (0, Vec::new());
-        for (&key, process) in self.processes.iter_mut().rev() {
-            let readers = readers(key);
-            process.stdout.spool.trim(readers.iter().flatten().map(|at| at.stdout).min());
-            process.stderr.spool.trim(readers.iter().flatten().map(|at| at.stderr).min());
-            if process.is_gone() && readers.is_empty() {
-                finished += usize::from(process.name.is_some());
-                if process.name.is_none() || finished > KEPT_FINISHED {
-                    forgotten.push(key);
-                }
+    /// Stores new output, and moves what is over and has no stream to the history. `streams` has an entry for each
+    /// process that has any, with those that read its output.
+    pub fn tidy(&mut self, mut streams: BTreeMap<Key, Vec<Reader>>) {
+        let mut pending = Vec::new();
+        for (&key, process) in &mut self.processes {
+            let readers = streams.get_mut(&key).map(Vec::as_mut_slice);
+            let is_over = readers.is_none() && process.is_gone();
+            let readers = readers.unwrap_or_default();
+            // Someone at a terminal must not have to wait for a backlog after Ctrl-C.
+            readers.iter_mut().for_each(|reader| reader.paces |= process.has_terminal());
+            process.output.heed(readers);
+            if is_over || process.output.has_whole_block() {
+                pending.push((key, is_over));
             }
         }
-        self.processes.retain(|key, _| !forgotten.contains(key));
+        for (key, is_over) in pending {
+            let Some(mut process) = self.processes.remove(&key) else { continue };
+            let budget = if process.command.is_some() { self.arena.process_blocks() } else { 0 };
+            let own_blocks = process.output.blocks();
+            let make_room = &mut |arena: &mut Arena| {
+                let larger = self.processes.values_mut().filter(|it| it.output.blocks() > own_blocks);
+                self.history.shed(arena)
+                    || larger.max_by_key(|it| it.output.blocks()).is_some_and(|it| it.output.shed(arena))
+            };
+            process.output.store(&mut self.arena, budget, make_room);
+            if !is_over {
+                self.processes.insert(key, process);
+            } else if process.command.is_some() && matches!(process.end, Some(Event::Exited(_))) {
+                process.output.seal(&mut self.arena, make_room);
+                process.close_pipes();
+                self.history.add(key, process, &mut self.arena);
+            }
+        }
     }
 
     fn end(&mut self, key: Key, mut exit: Exit) {
         let Some(process) = self.get(key) else { return };
         let failed = exit.code != 0 || exit.signal.is_some();
-        let event = if process.name.is_none() {
+        let event = if process.command.is_none() {
             let why = "the file operation was killed; the sandbox may be out of memory";
             if failed { Event::Failed(Failure::new(FailureKind::Other, why)) } else { Event::Done }
         } else {
             let (before, now) = (process.before, Reading::take(&self.boot));
             // The counters are the sandbox's. A command that succeeded is named only if no other could be the cause.
-            let suspect = failed || !self.iter().any(|(other, it)| other != key && it.is_running_command());
+            let suspect = failed || !self.iter().any(|(other, it)| other != key && it.is_at_work());
             // Counting processes is slow, and pointless after a success that left none.
             let may_be_crowded = failed || process.keeper.is_some();
             exit.timed_out = process.timed_out;
+            exit.duration_ms = process.began.map_or(0, |began| began.elapsed().as_millis() as u64);
             exit.oom_killed = suspect && now.oom_kills > before.oom_kills;
             exit.pids_exhausted = suspect
                 && (now.refused_forks > before.refused_forks

@@ -1,5 +1,7 @@
 //! Users, from the sandbox's own `/etc/passwd` and `/etc/group`. A static program cannot use the C library's look-up.
 
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
 use rustix::process::{DumpableBehavior, Gid, Uid, getgid, getuid, set_dumpable_behavior};
@@ -45,9 +47,11 @@ impl User {
     }
 
     /// Resolves a leading `~`.
-    pub fn expand(&self, path: &str) -> PathBuf {
-        match path.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{}{rest}", self.home).into(),
+    pub fn expand(&self, path: &OsStr) -> PathBuf {
+        match path.as_bytes() {
+            [b'~', rest @ ..] if matches!(rest, [] | [b'/', ..]) => {
+                OsString::from_vec([self.home.as_bytes(), rest].concat()).into()
+            }
             _ => path.into(),
         }
     }

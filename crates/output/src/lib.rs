@@ -5,14 +5,17 @@
 #![forbid(unsafe_code)]
 
 mod binary;
+mod characters;
 mod excerpt;
 mod failures;
 mod fold;
+mod result;
 mod stream;
 mod terminal;
 mod utf8;
 
-use stockade_api::{ExecResult, Outcome};
+pub use characters::WholeCharacters;
+pub use result::Gatherer;
 use stream::Stream;
 
 /// The bytes that a result keeps, unless the caller says otherwise.
@@ -67,10 +70,5 @@ impl Collector {
         let for_err = err.len().min((self.budget / 2).max(self.budget.saturating_sub(out.len())));
         let ((stdout, cut_out), (stderr, cut_err)) = (out.text(self.budget - for_err), err.text(for_err));
         Excerpts { stdout, stderr, truncated: cut_out.saturating_add(cut_err), binary: out_is_binary || err_is_binary }
-    }
-
-    pub fn finish(self, outcome: Outcome) -> ExecResult {
-        let Excerpts { stdout, stderr, truncated, .. } = self.excerpts();
-        ExecResult { outcome, stdout, stderr, truncated: Some(truncated).filter(|cut| *cut > 0) }
     }
 }

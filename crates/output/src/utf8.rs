@@ -35,12 +35,8 @@ impl Decoder {
             bytes = rest;
         }
 
-        let last = bytes.iter().rev().take(3).position(|byte| !is_continuation(*byte)).map_or(0, |back| back + 1);
-        let (front, last) = bytes.split_at(bytes.len() - last);
-        if str::from_utf8(last).is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none()) {
-            self.partial.extend_from_slice(last);
-            bytes = front;
-        }
+        let (bytes, unfinished) = bytes.split_at(bytes.len() - unfinished_length(bytes));
+        self.partial.extend_from_slice(unfinished);
         // Validating all at once is many times quicker than `utf8_chunks`.
         if let Ok(text) = str::from_utf8(bytes) {
             return emit(Piece::Valid(text));
@@ -59,6 +55,13 @@ impl Decoder {
     pub fn abandon(&mut self) -> usize {
         std::mem::take(&mut self.partial).len()
     }
+}
+
+/// How many of the last bytes start a character whose rest is missing.
+pub fn unfinished_length(bytes: &[u8]) -> usize {
+    let last = bytes.iter().rev().take(3).position(|byte| !is_continuation(*byte)).map_or(0, |back| back + 1);
+    let error = str::from_utf8(&bytes[bytes.len() - last..]).err();
+    if error.is_some_and(|error| error.valid_up_to() == 0 && error.error_len().is_none()) { last } else { 0 }
 }
 
 pub fn is_continuation(byte: u8) -> bool {

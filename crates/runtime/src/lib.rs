@@ -3,6 +3,7 @@
 
 mod container;
 pub mod link;
+mod tunnel;
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -11,6 +12,8 @@ use std::path::Path;
 pub use container::{Check, Container, Verdict, diagnose, mend};
 pub use stockade_jail::cgroup::Caps;
 pub use stockade_jail::{Overlay, SPAWNER_ARGUMENT, leave_caller, remove_tree, spawner_main};
+
+pub use tunnel::Tunnel;
 
 /// The [`Overlay`] that holds a sandbox's workspace.
 pub const WORKSPACE: &str = "workspace";
@@ -21,6 +24,16 @@ pub struct Spec {
     pub overlays: Vec<Overlay>,
     pub caps: Caps,
     pub disk_mib: u64,
+    pub output: OutputLimits,
+}
+
+/// How much of its processes' output a sandbox keeps on the host's disk.
+#[derive(Clone, Copy, Debug)]
+pub struct OutputLimits {
+    pub process_bytes: u64,
+    pub sandbox_bytes: u64,
+    /// No more is kept while the host has less than this free.
+    pub headroom_bytes: u64,
 }
 
 /// What a tier can do on this host.

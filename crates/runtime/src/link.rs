@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use stockade_wire::{Event, Frame, Kind, MAX_DATA, MAX_FROM_GUEST, OLDEST_VERSION, Request, VERSION, WINDOW, cost};
+use stockade_wire::{
+    Event, Frame, Kind, MAX_DATA, MAX_FROM_GUEST, OLDEST_VERSION, Offsets, Request, VERSION, WINDOW, cost,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
@@ -25,6 +28,8 @@ pub enum Item {
     Event(Event),
     Stdout(Bytes),
     Stderr(Bytes),
+    /// Output goes on from here.
+    Skip(Offsets),
 }
 
 /// The link or the stream has ended.
@@ -49,8 +54,8 @@ struct Streams {
 }
 
 struct Slot {
-    /// Bounded by `guest_credit`.
-    items: mpsc::UnboundedSender<Item>,
+    /// Each with the credit that it used, so `guest_credit` bounds them.
+    items: mpsc::UnboundedSender<(Item, usize)>,
     guest_credit: usize,
     host_credit: Arc<Semaphore>,
     started: bool,
@@ -66,6 +71,7 @@ impl Link {
     /// Agrees on a version with the agent at the other end of `socket`.
     pub async fn establish(socket: std::os::unix::net::UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, WINDOW);
         let (reader, writer) = UnixStream::from_std(socket)?.into_split();
         let (outgoing, pending) = mpsc::unbounded_channel();
         let shared = Arc::new(Shared { outgoing, queue: Arc::new(Semaphore::new(QUEUED)), streams: Mutex::default() });
@@ -145,11 +151,18 @@ impl Shared {
         // Frames may cross a cancellation.
         let Some(slot) = streams.open.get_mut(&frame.stream) else { return Ok(()) };
         match frame.kind {
-            Kind::Stdout | Kind::Stderr => {
-                let left = slot.guest_credit.checked_sub(cost(frame.payload.len()));
-                slot.guest_credit = left.ok_or_else(|| violation("output beyond its credit"))?;
-                let item = if frame.kind == Kind::Stdout { Item::Stdout } else { Item::Stderr };
-                let _ = slot.items.send(item(Bytes::copy_from_slice(frame.payload)));
+            Kind::Stdout | Kind::Stderr | Kind::Skip => {
+                let used = cost(frame.payload.len());
+                slot.guest_credit =
+                    slot.guest_credit.checked_sub(used).ok_or_else(|| violation("output beyond its credit"))?;
+                let item = match frame.kind {
+                    Kind::Stdout => Item::Stdout(Bytes::copy_from_slice(frame.payload)),
+                    Kind::Stderr => Item::Stderr(Bytes::copy_from_slice(frame.payload)),
+                    _ => {
+                        Item::Skip(serde_json::from_slice(frame.payload).map_err(|_| violation("an unreadable skip"))?)
+                    }
+                };
+                let _ = slot.items.send((item, used));
             }
             Kind::Credit if slot.host_credit.available_permits() + frame.credit() <= WINDOW => {
                 slot.host_credit.add_permits(frame.credit());
@@ -161,7 +174,7 @@ impl Shared {
                 if !is_last && std::mem::replace(&mut slot.started, true) {
                     return Err(violation("a second start"));
                 }
-                let _ = slot.items.send(Item::Event(event));
+                let _ = slot.items.send((Item::Event(event), 0));
                 if is_last {
                     streams.open.remove(&frame.stream);
                 }
@@ -216,17 +229,20 @@ async fn write_frames(mut writer: OwnedWriteHalf, mut pending: mpsc::UnboundedRe
 /// One request and what comes back. Dropping it cancels the request.
 pub struct Stream {
     input: Input,
-    items: mpsc::UnboundedReceiver<Item>,
+    items: mpsc::UnboundedReceiver<(Item, usize)>,
     /// Credit that has not been returned yet.
     used: usize,
 }
 
 impl Stream {
+    /// Safe to cancel.
     pub async fn next(&mut self) -> Result<Item, Closed> {
-        let item = self.items.recv().await.ok_or(Closed)?;
-        if let Item::Stdout(bytes) | Item::Stderr(bytes) = &item {
-            self.used += cost(bytes.len());
-        }
+        std::future::poll_fn(|context| self.poll_next(context)).await
+    }
+
+    pub(crate) fn poll_next(&mut self, context: &mut Context) -> Poll<Result<Item, Closed>> {
+        let (item, used) = ready!(self.items.poll_recv(context)).ok_or(Closed)?;
+        self.used += used;
         if self.used >= WINDOW / 4 {
             let (Input { id, shared, .. }, used) = (&self.input, std::mem::take(&mut self.used));
             if let Some(slot) = shared.streams.lock().open.get_mut(id) {
@@ -234,14 +250,14 @@ impl Stream {
                 shared.send(None, |out| Frame::put_credit(out, *id, used));
             }
         }
-        Ok(item)
+        Poll::Ready(Ok(item))
     }
 
     /// The next event, where no output is expected.
     pub async fn event(&mut self) -> Result<Event, Closed> {
         match self.next().await? {
             Item::Event(event) => Ok(event),
-            Item::Stdout(_) | Item::Stderr(_) => Err(Closed),
+            _ => Err(Closed),
         }
     }
 
@@ -278,6 +294,11 @@ impl Input {
         Ok(())
     }
 
+    /// Gives up all but `bytes` of the window, so that the agent holds less for a reader that stalls.
+    pub(crate) fn narrow(&self, bytes: usize) {
+        self.credit.forget_permits(WINDOW.saturating_sub(bytes));
+    }
+
     pub fn end(self) {
         self.shared.send(None, |out| Frame::put(out, Kind::InputEnd, self.id, &[]));
     }
@@ -310,11 +331,12 @@ mod tests {
             (0..count).for_each(|_| Frame::put(&mut out, kind, 2, payload));
             out
         };
-        let started = serde_json::to_vec(&Event::Started { pid: 1, from: Default::default() }).unwrap();
+        let started = serde_json::to_vec(&Event::Started { pid: 1, size: None }).unwrap();
         for frames in [
             repeat(1, Kind::Stdout, &[0; MAX_FROM_GUEST + 1]),
             repeat(WINDOW / MAX_DATA + 1, Kind::Stdout, &[0; MAX_DATA]),
             repeat(WINDOW, Kind::Stderr, &[]),
+            repeat(WINDOW, Kind::Skip, br#"{"stdout":0,"stderr":0}"#),
             repeat(2, Kind::Event, &started),
             repeat(1, Kind::Event, b"{"),
             repeat(1, Kind::Credit, &u32::MAX.to_le_bytes()),

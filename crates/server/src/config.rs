@@ -1,7 +1,7 @@
 //! The TOML configuration. An unknown key is an error.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::de::Error as _;
@@ -9,6 +9,8 @@ use serde::{Deserialize, Deserializer};
 use stockade_api::units::{parse_bytes, parse_duration, parse_mib};
 use stockade_api::{Error, Limits, LimitsRequest, Result};
 use tracing::Level;
+
+use crate::preview::Domain;
 
 /// Read from the data directory when no file is named, so that it also configures a server started on demand.
 const DEFAULT_FILE: &str = "config.toml";
@@ -18,6 +20,17 @@ const MAX_COUNT: usize = 1 << 20;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub listen: Option<SocketAddr>,
+    /// Relative to the configuration file.
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    #[serde(deserialize_with = "domain")]
+    pub domain: Domain,
+    #[serde(deserialize_with = "duration")]
+    pub port_wait: Duration,
+    #[serde(rename = "max_process_output", deserialize_with = "bytes")]
+    pub process_output_bytes: u64,
+    #[serde(rename = "max_sandbox_output", deserialize_with = "bytes")]
+    pub sandbox_output_bytes: u64,
     #[serde(deserialize_with = "count")]
     pub pool: usize,
     #[serde(deserialize_with = "count")]
@@ -55,6 +68,12 @@ impl Default for Config {
         use std::io::IsTerminal;
         Self {
             listen: None,
+            tls_cert: None,
+            tls_key: None,
+            domain: Domain::default(),
+            port_wait: Duration::from_secs(5),
+            process_output_bytes: 64 << 20,
+            sandbox_output_bytes: 256 << 20,
             pool: 4,
             max_sandboxes: 2000,
             max_waiting_creates: 1024,
@@ -81,7 +100,11 @@ impl Config {
         match std::fs::read_to_string(&path) {
             Err(_) if named.is_none() && !path.exists() => Ok(Self::default()),
             Err(error) => Err(failed(&error)),
-            Ok(text) => Self::parse(&text).map_err(|error| failed(&error)),
+            Ok(text) => {
+                let config = Self::parse(&text).map_err(|error| failed(&error))?;
+                let beside = |file: Option<PathBuf>| file.map(|file| path.with_file_name(".").join(file));
+                Ok(Self { tls_cert: beside(config.tls_cert), tls_key: beside(config.tls_key), ..config })
+            }
         }
     }
 
@@ -125,6 +148,10 @@ fn some_mib<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Option<u64>> {
 
 fn duration<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Duration> {
     as_typed(from, parse_duration)
+}
+
+fn domain<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Domain> {
+    as_typed(from, str::parse)
 }
 
 fn level<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Level> {

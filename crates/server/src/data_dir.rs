@@ -8,13 +8,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
-use stockade_api::{Code, Error, LOCAL_SOCKET, Result};
+use stockade_api::{Code, Error, LOCAL_SOCKET, ON_DEMAND_MARK, Result};
 use tokio::net::UnixListener;
 
 /// Holds the pid of the server that has it locked.
 const LOCK: &str = "run/server.lock";
-/// Holds that pid too, if the server was started on demand.
-const ON_DEMAND: &str = "run/on-demand";
 const DATABASE: &str = "stockade.db";
 /// The server removes from these whatever its database does not list.
 const SWEPT: [&str; 3] = ["sandboxes", "templates", "workspaces"];
@@ -60,7 +58,7 @@ impl DataDir {
         match lock.try_lock() {
             Ok(()) => {
                 let pid = std::process::id().to_string();
-                let _ = fs::write(path.join(ON_DEMAND), if on_demand { &pid } else { "" });
+                let _ = fs::write(path.join(ON_DEMAND_MARK), if on_demand { &pid } else { "" });
                 let _ = lock.set_len(0).and_then(|()| lock.write_all(pid.as_bytes()));
             }
             Err(TryLockError::Error(error)) => return Err(failed(error)),
@@ -103,7 +101,7 @@ fn ask_to_give_way(path: &Path, lock: &File) {
     let read = |name| fs::read_to_string(path.join(name)).ok()?.parse().ok().and_then(Pid::from_raw);
     let began = Instant::now();
     while lock.try_lock().is_err() && began.elapsed() < Duration::from_secs(5) {
-        let Some(pid) = read(LOCK).filter(|pid| Some(*pid) == read(ON_DEMAND)) else { return };
+        let Some(pid) = read(LOCK).filter(|pid| Some(*pid) == read(ON_DEMAND_MARK)) else { return };
         let _ = kill_process(pid, Signal::USR1);
         std::thread::sleep(Duration::from_millis(20));
     }

@@ -4,6 +4,8 @@
 mod config;
 mod data_dir;
 mod listen;
+mod port;
+mod preview;
 mod rest;
 
 use std::net::SocketAddr;
@@ -14,13 +16,15 @@ use std::time::Duration;
 use config::{Config, LogFormat};
 use data_dir::DataDir;
 use listen::Connections;
+use port::Port;
+pub use preview::Domain;
+use preview::Previews;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stockade_api::{ApiKey, Error, Result};
 use stockade_control::Control;
 use stockade_store::Store;
 use stockade_worker::LocalWorker;
 pub use stockade_worker::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend, spawner_main};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 7700);
@@ -31,6 +35,9 @@ pub struct Options {
     pub config: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
     pub pool: Option<usize>,
+    pub domain: Option<Domain>,
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
     pub admin_key: Option<ApiKey>,
     /// Serve the local socket only, and end when there is nothing to do.
     pub on_demand: bool,
@@ -47,18 +54,33 @@ pub async fn serve(options: Options) -> Result<()> {
     let (mut terminate, mut interrupt) = (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
     let mut give_way = listen_for(SignalKind::user_defined1())?;
 
+    let tls = match (
+        options.tls_cert.as_ref().or(config.tls_cert.as_ref()),
+        options.tls_key.as_ref().or(config.tls_key.as_ref()),
+    ) {
+        (Some(certificate), Some(key)) => Some(port::load_tls(certificate, key)?),
+        (None, None) => None,
+        _ => return Err(Error::invalid("TLS needs both a certificate and its key", "give --tls-cert and --tls-key")),
+    };
     let data_dir = DataDir::claim(&options.data_dir, options.on_demand)?;
     let control = start_control(data_dir.path(), &config, &options).await?;
-    let connections = Connections::new(rest::router(control.clone(), config.max_json_bytes));
+    let (port, listener) = Port::new(data_dir.path(), tls);
+    let domain = options.domain.clone().unwrap_or_else(|| config.domain.clone());
+    let previews = Arc::new(Previews { control: control.clone(), domain, port: port.clone() });
+    let connections =
+        Connections::new(rest::router(control.clone(), previews.clone(), config.max_json_bytes), previews);
     let served = async {
-        let tcp = if options.on_demand { None } else { bind_tcp(&control, options.listen.or(config.listen)).await? };
+        let url =
+            if options.on_demand { None } else { open_port(&control, &port, options.listen.or(config.listen)).await? };
+        if url.is_none() {
+            port.reopen();
+        }
         let local = data_dir.bind()?;
-        let url = tcp.as_ref().and_then(|tcp| tcp.local_addr().ok()).map(|address| format!("http://{address}"));
         tracing::info!(url, data_dir = %data_dir.path().display(), pid = std::process::id(), "listening");
         tokio::select! {
             () = connections.serve_local(local) => {}
-            () = connections.serve_tcp(tcp) => {}
-            () = until_unused(&control, &connections, &data_dir, config.linger), if options.on_demand => {}
+            () = connections.serve_tcp(listener, port.tls.clone()) => {}
+            () = until_unused(&control, &port, &connections, &data_dir, config.linger), if options.on_demand => {}
             () = async { while give_way.recv().await.is_some() && connections.open() > 0 {} }, if options.on_demand => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
@@ -94,6 +116,8 @@ async fn start_control(data_dir: &Path, config: &Config, options: &Options) -> R
         max_running: config.max_sandboxes,
         max_waiting: config.max_waiting_creates,
         headroom_mib: config.headroom_mib,
+        process_output_bytes: config.process_output_bytes,
+        sandbox_output_bytes: config.sandbox_output_bytes,
     };
     let settings = stockade_control::Settings {
         admin_key: options.admin_key.clone(),
@@ -101,13 +125,14 @@ async fn start_control(data_dir: &Path, config: &Config, options: &Options) -> R
         max_limits: config.max_limits,
         default_idle_s: config.idle.as_secs(),
         keep_operations: config.keep_operations,
+        port_wait: config.port_wait,
     };
     let worker = Arc::new(LocalWorker::open(data_dir, worker)?);
     Control::start(store, worker, settings).await
 }
 
-/// Opens no port while there is no key to guard it.
-async fn bind_tcp(control: &Control, asked: Option<SocketAddr>) -> Result<Option<TcpListener>> {
+/// Gives the server's URL. Opens no port while there is no key to guard it.
+async fn open_port(control: &Control, port: &Port, asked: Option<SocketAddr>) -> Result<Option<String>> {
     let hint = "set STOCKADE_API_KEY to `stk_` and 32 or more random hex digits, or run `stockade key create` first";
     match (control.has_any_key().await?, asked) {
         (false, Some(address)) => Err(Error::invalid(format!("will not listen on {address} without a key"), hint)),
@@ -119,19 +144,19 @@ async fn bind_tcp(control: &Control, asked: Option<SocketAddr>) -> Result<Option
             let address = asked.unwrap_or(DEFAULT_ADDRESS);
             let failed =
                 |error| Error::invalid(format!("cannot listen on {address}: {error}"), "choose another with --listen");
-            listen::bind(address).map(Some).map_err(failed)
+            port.open(address).map(Some).map_err(failed)
         }
     }
 }
 
-/// Returns once there has been no client and no sandbox to look after for `linger`, or the data directory is gone.
-async fn until_unused(control: &Control, connections: &Connections, data_dir: &DataDir, linger: Duration) {
+/// Returns once there has been no client, sandbox or signed URL to look after for `linger`, or the data directory is gone.
+async fn until_unused(control: &Control, port: &Port, connections: &Connections, data_dir: &DataDir, linger: Duration) {
     let mut last_use = std::time::Instant::now();
     let mut seen = connections.total();
     while data_dir.exists() {
         tokio::time::sleep(Duration::from_millis(250)).await;
         let has_work = control.has_work().await.unwrap_or(true);
-        if has_work || connections.open() > 0 || connections.total() != seen {
+        if has_work || port.is_needed() || connections.open() > 0 || connections.total() != seen {
             (last_use, seen) = (std::time::Instant::now(), connections.total());
         } else if last_use.elapsed() >= linger {
             return;

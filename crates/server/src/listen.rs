@@ -1,24 +1,31 @@
-//! Accepts connections, and serves HTTP/1.1 on each.
+//! Accepts connections, serves HTTP/1.1 on each, and hands each request to its front door.
 
-use std::io;
-use std::net::SocketAddr;
+use std::convert::Infallible;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpSocket, UnixListener};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
+use crate::preview::{Previews, Upstream};
+
 /// Leaves descriptors for sandboxes and the local socket, however many strangers connect.
 const MAX_TCP_CONNECTIONS: usize = 8192;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 /// Also ends a connection that is idle between requests.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a client that is still sending may take to notice a refusal.
@@ -34,27 +41,22 @@ pub struct Peer {
 }
 
 pub struct Connections {
-    router: Router,
+    doors: Doors,
     tasks: TaskTracker,
-    closing: CancellationToken,
     total: AtomicU64,
 }
 
-pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    // Accepted sockets inherit both. Keep-alive ends the `run` of a client whose machine has vanished.
-    socket.set_nodelay(true)?;
-    socket.set_keepalive(true)?;
-    rustix::net::sockopt::set_tcp_keepidle(&socket, Duration::from_secs(60))?;
-    rustix::net::sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(10))?;
-    socket.bind(address)?;
-    socket.listen(4096)
+#[derive(Clone)]
+struct Doors {
+    rest: Router,
+    previews: Arc<Previews>,
+    closing: CancellationToken,
 }
 
 impl Connections {
-    pub fn new(router: Router) -> Self {
-        Self { router, tasks: TaskTracker::new(), closing: CancellationToken::new(), total: AtomicU64::new(0) }
+    pub fn new(rest: Router, previews: Arc<Previews>) -> Self {
+        let doors = Doors { rest, previews, closing: CancellationToken::new() };
+        Self { doors, tasks: TaskTracker::new(), total: AtomicU64::new(0) }
     }
 
     pub fn open(&self) -> usize {
@@ -70,7 +72,7 @@ impl Connections {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| [me, 0].contains(&peer.uid())) => {
-                    self.serve(stream, Peer { is_owner: true }, None);
+                    self.spawn(None, self.doors.clone().serve(stream, Peer { is_owner: true }));
                 }
                 Ok(_) => tracing::warn!("refused another user on the local socket"),
                 Err(error) => back_off(error).await,
@@ -79,50 +81,112 @@ impl Connections {
     }
 
     /// Never returns.
-    pub async fn serve_tcp(&self, listener: Option<TcpListener>) {
-        let Some(listener) = listener else { return std::future::pending().await };
-        let places = Arc::new(Semaphore::new(MAX_TCP_CONNECTIONS));
+    pub async fn serve_tcp(&self, listener: oneshot::Receiver<TcpListener>, tls: Option<TlsAcceptor>) {
+        let Ok(listener) = listener.await else { return std::future::pending().await };
+        let (places, peer) = (Arc::new(Semaphore::new(MAX_TCP_CONNECTIONS)), Peer { is_owner: false });
         loop {
-            let place = places.clone().acquire_owned().await.ok();
-            match listener.accept().await {
-                Ok((stream, _)) => self.serve(stream, Peer { is_owner: false }, place),
-                Err(error) => back_off(error).await,
+            let (place, doors) = (places.clone().acquire_owned().await.ok(), self.doors.clone());
+            match (listener.accept().await, tls.clone()) {
+                (Ok((stream, _)), None) => self.spawn(place, doors.serve(stream, peer)),
+                (Ok((stream, _)), Some(tls)) => self.spawn(place, async move {
+                    if let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+                        doors.serve(stream, peer).await;
+                    }
+                }),
+                (Err(error), _) => back_off(error).await,
             }
         }
     }
 
     pub async fn close(&self) {
-        self.closing.cancel();
+        self.doors.closing.cancel();
         self.tasks.close();
         let _ = tokio::time::timeout(GRACE, self.tasks.wait()).await;
     }
 
-    fn serve<S>(&self, mut stream: S, peer: Peer, place: Option<OwnedSemaphorePermit>)
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
+    fn spawn(&self, place: Option<OwnedSemaphorePermit>, serve: impl Future<Output = ()> + Send + 'static) {
         self.total.fetch_add(1, Ordering::Relaxed);
-        let (router, closing) = (self.router.clone(), self.closing.clone());
-        let service = hyper::service::service_fn(move |mut request: hyper::Request<Incoming>| {
-            request.extensions_mut().insert(peer);
-            router.clone().oneshot(request)
-        });
         self.tasks.spawn(async move {
-            let _place = place;
-            {
-                let mut http = http1::Builder::new();
-                let http = http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-                let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(&mut stream), service));
-                if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
-                    connection.as_mut().graceful_shutdown();
-                    let _ = connection.await;
-                    return;
+            serve.await;
+            drop(place);
+        });
+    }
+}
+
+impl Doors {
+    /// Returns when the connection has ended, even if a request took it over.
+    async fn serve<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(self, stream: S, peer: Peer) {
+        let (closing, shared) = (self.closing.clone(), Arc::new((self, Upstream::default())));
+        let service = hyper::service::service_fn(move |mut request: hyper::Request<Incoming>| {
+            let shared = shared.clone();
+            async move {
+                let (doors, upstream) = &*shared;
+                request.extensions_mut().insert(peer);
+                match doors.previews.target(&request) {
+                    Some(target) => Ok(doors.previews.serve(target, request.map(Body::new), peer, upstream).await),
+                    None => doors.rest.clone().oneshot(request).await as Result<_, Infallible>,
                 }
             }
-            // Closing with unread input resets the connection, and the client would lose the reply that says why.
-            let _ = stream.shutdown().await;
-            let _ = tokio::time::timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
         });
+        let (back, returned) = oneshot::channel();
+        {
+            let mut http = http1::Builder::new();
+            let http = http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+            let connection = http.serve_connection(TokioIo::new(Lent(Some((stream, back)))), service).with_upgrades();
+            let mut connection = std::pin::pin!(connection);
+            if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+                return;
+            }
+        }
+        let Some(Ok(mut stream)) = closing.run_until_cancelled(returned).await else { return };
+        // Closing with unread input resets the connection, and the client would lose the reply that says why.
+        let linger = async { stream.shutdown().await.and(tokio::io::copy(&mut stream, &mut tokio::io::sink()).await) };
+        let _ = tokio::time::timeout(LINGER, linger).await;
+    }
+}
+
+/// A connection that comes back when whoever has it is done with it.
+struct Lent<S>(Option<(S, oneshot::Sender<S>)>);
+
+impl<S: Unpin> Lent<S> {
+    fn stream(self: Pin<&mut Self>) -> io::Result<Pin<&mut S>> {
+        self.get_mut().0.as_mut().map(|(stream, _)| Pin::new(stream)).ok_or_else(|| io::ErrorKind::NotConnected.into())
+    }
+}
+
+impl<S> Drop for Lent<S> {
+    fn drop(&mut self) {
+        let _ = self.0.take().map(|(stream, back)| back.send(stream));
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Lent<S> {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        self.stream()?.poll_read(context, buffer)
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Lent<S> {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.stream()?.poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(self: Pin<&mut Self>, context: &mut Context, parts: &[IoSlice]) -> Poll<io::Result<usize>> {
+        self.stream()?.poll_write_vectored(context, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.0.as_ref().is_some_and(|(stream, _)| stream.is_write_vectored())
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.stream()?.poll_flush(context)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.stream()?.poll_shutdown(context)
     }
 }
 

@@ -41,6 +41,10 @@ pub struct Settings {
     pub on_idle: OnIdle,
     /// It exists for one `run`, and does not outlive it.
     pub ephemeral: bool,
+    #[serde(default)]
+    pub public_ports: Vec<u16>,
+    /// Signs its preview URLs.
+    pub url_secret: Option<String>,
 }
 
 /// Lets a repeated create be recognised.

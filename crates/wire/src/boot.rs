@@ -12,6 +12,17 @@ pub struct Boot {
     pub pids: u64,
     /// Whether the disk is the sandbox's own, so that its being full is the workload's doing.
     pub own_disk: bool,
+    pub spool: SpoolFile,
+}
+
+/// Where output is kept: a file outside the sandbox's disk, which lasts as long as that does.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct SpoolFile {
+    pub fd: i32,
+    pub process_bytes: u64,
+    pub total_bytes: u64,
+    /// It does not grow while its filesystem has less than this free.
+    pub headroom_bytes: u64,
 }
 
 /// How a new process gets into the workload's cgroup.

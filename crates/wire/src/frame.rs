@@ -35,11 +35,23 @@ pub enum Kind {
     Credit = 7,
     /// From the host: it has left the stream.
     Cancel = 8,
+    /// From the guest: output goes on from these JSON [`crate::Offsets`], since the bytes before are not kept. It
+    /// costs credit, as data does.
+    Skip = 9,
 }
 
 impl Kind {
-    const ALL: [Self; 8] =
-        [Self::Open, Self::Event, Self::Input, Self::InputEnd, Self::Stdout, Self::Stderr, Self::Credit, Self::Cancel];
+    const ALL: [Self; 9] = [
+        Self::Open,
+        Self::Event,
+        Self::Input,
+        Self::InputEnd,
+        Self::Stdout,
+        Self::Stderr,
+        Self::Credit,
+        Self::Cancel,
+        Self::Skip,
+    ];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,13 +5,16 @@
 #![forbid(unsafe_code)]
 
 mod boot;
+pub mod files;
 mod frame;
 mod message;
 pub mod upload;
 
-pub use boot::{Boot, CgroupEntry, Counter};
+pub use boot::{Boot, CgroupEntry, Counter, SpoolFile};
 pub use frame::{Frame, FrameError, Kind, MAX_DATA, MAX_FROM_GUEST, MAX_FROM_HOST, WINDOW, cost};
-pub use message::{Event, Exit, Failure, FailureKind, Identity, Offsets, Program, Request, Start};
+pub use message::{
+    Event, Exit, Failure, FailureKind, Identity, NamedShell, Offsets, Program, Request, Size, Start, Status,
+};
 
 pub const VERSION: u32 = 1;
 pub const OLDEST_VERSION: u32 = 1;

@@ -4,26 +4,39 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// Opens a stream.
+use crate::files::{FileOperation, FilePath};
+
+/// Opens a stream. A `process` is a name, the context of a running interpreter, or a unique prefix of a name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     /// First on every link: the versions that the host speaks. Gets `Welcome`.
     Hello { oldest: u32, newest: u32 },
     /// Gets `Started`, output and `Exited`. The process goes on if the stream or the link ends.
-    Start(Start),
-    /// Like `Start`, for a process that exists, with output from the given offsets.
-    Attach { process: String, from: Offsets },
+    Start(Box<Start>),
+    /// Like `Start`, for a process that exists. With `until`, it gets `Done` there instead of `Exited`.
+    Attach { process: String, from: Offsets, until: Option<Offsets> },
+    /// Gets `Exited`.
+    Wait { process: String },
     /// Passes the stream's input to the process. Gets `Done` once all of it is written.
     Input { process: String, close: bool },
     /// Signals the process group; `SIGKILL` ends every descendant. Gets `Done`.
     Signal { process: String, signal: i32 },
-    /// Gets `Running`.
+    /// Gets `Done`.
+    Resize { process: String, size: Size },
+    /// Gets `Status`.
+    Describe { process: String },
+    /// Gets a JSON line of [`Status`] for each process as standard output, oldest first, and `Done`.
     List,
-    /// Gets `Started`, the bytes as standard output, and `Done`.
-    ReadFile { path: String, identity: Identity },
-    /// Takes input in the form of [`crate::upload`] and replaces the file atomically. Gets `Started` and `Done`.
-    WriteFile { path: String, identity: Identity },
+    /// Gets `Activity`.
+    Activity,
+    /// The sandbox is about to be stopped: keeps its processes' records for the next agent. Gets `Done`.
+    Save,
+    /// Gets `Started` once a TCP port takes the connection. Its bytes are input and standard output, where an empty
+    /// frame is their end.
+    Connect { port: u16, wait_ms: u64 },
+    /// Gets `Started`, the operation's reply as standard output, and `Done`.
+    File { identity: Identity, path: FilePath, operation: FileOperation },
 }
 
 /// Who acts, and where relative paths start.
@@ -42,9 +55,16 @@ pub struct Start {
     pub program: Program,
     pub identity: Identity,
     pub env: BTreeMap<String, String>,
-    /// Whether standard input is a pipe that `Input` feeds, or empty.
+    /// Whether standard input is a pipe that `Input` feeds, or empty. A terminal always takes input.
     pub stdin: bool,
     pub timeout_ms: Option<u64>,
+    /// Its input stays open when the stream that started it ends.
+    #[serde(default)]
+    pub detached: bool,
+    pub terminal: Option<Size>,
+    pub shell: Option<NamedShell>,
+    /// Names an interpreter, which is not work while it waits.
+    pub context: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +73,24 @@ pub enum Program {
     Argv(Vec<String>),
     /// Text for bash, or for sh where there is no bash.
     Shell(String),
+    /// The user's own shell, which is not work while it waits at its prompt.
+    Prompt,
+}
+
+/// The command starts from the state that the last one of this name left.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NamedShell {
+    pub name: String,
+    /// For this command only, over that state.
+    pub env: BTreeMap<String, String>,
+    /// Whether the identity's folder wins over the shell's.
+    pub moves: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Size {
+    pub cols: u16,
+    pub rows: u16,
 }
 
 /// Bytes from the start of each output.
@@ -62,21 +100,41 @@ pub struct Offsets {
     pub stderr: u64,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub process: String,
+    pub pid: i32,
+    /// Its beginning.
+    pub command: String,
+    pub user: String,
+    pub context: Option<String>,
+    pub terminal: Option<Size>,
+    /// It was started so, or the stream that started it left before its end.
+    pub detached: bool,
+    pub started_at_ms: u64,
+    /// How much it has written.
+    pub output: Offsets,
+    pub exit: Option<Exit>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Welcome {
         version: u32,
     },
-    /// Output follows from `from`, which is later than was asked for if the bytes before it are no longer kept.
     Started {
         pid: i32,
-        from: Offsets,
+        /// About how many bytes an archive will have.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        size: Option<u64>,
     },
     Exited(Exit),
-    /// The commands that have not ended.
-    Running {
-        processes: Vec<String>,
+    Status(Box<Status>),
+    Activity {
+        /// A command is at work.
+        busy: bool,
     },
     Done,
     Failed(Failure),
@@ -95,6 +153,7 @@ pub struct Exit {
     /// Meaningful when there is no `signal`.
     pub code: u8,
     pub signal: Option<u8>,
+    pub duration_ms: u64,
     pub timed_out: bool,
     pub oom_killed: bool,
     pub pids_exhausted: bool,
@@ -122,8 +181,20 @@ pub enum FailureKind {
     UnknownUser,
     UnmappedUser,
     NoProcess,
+    AmbiguousProcess,
+    ProcessEnded,
+    InputClosed,
+    NoTerminal,
+    PortClosed,
+    TooManyConnections,
     NoPath,
+    PathExists,
     NotAFile,
+    NotAFolder,
+    NotEmpty,
+    NoMatch,
+    ManyMatches,
+    TooLarge,
     Denied,
     DiskFull,
     ProcessLimit,

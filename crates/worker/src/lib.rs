@@ -4,21 +4,38 @@
 //! be on another machine.
 #![forbid(unsafe_code)]
 
+mod guest;
+mod interpreter;
+mod lines;
 mod local;
 mod space;
 mod template;
 mod workspace;
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
+pub use lines::json_lines;
 pub use local::{LocalWorker, Settings};
 use serde::{Deserialize, Serialize};
-use stockade_api::{Limit, Limits, Name, Outcome, ProcessId, Result, SandboxId, Tier, Workspace, WorkspaceId};
+use stockade_api::{ExecEvent, Language, Limit, Limits, Name, Offsets, Outcome, Process, ProcessId, Result};
+use stockade_api::{SandboxId, TerminalSize, Tier, Workspace, WorkspaceId};
 pub use stockade_runtime::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend, spawner_main};
-pub use stockade_wire::Program;
+pub use stockade_wire::{Program, files};
+use tokio::io::{AsyncRead, AsyncWrite};
 
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;
+
+/// `Started`, then output, then an end or an error. Dropping it leaves the process running.
+pub type Events = BoxStream<'static, Result<ExecEvent>>;
+
+/// Bytes both ways, to a port in a sandbox.
+pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 
 /// What a worker offers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,29 +65,43 @@ pub struct Command {
     pub cwd: Option<String>,
     pub user: Option<String>,
     /// Laid over the template's variables.
-    pub env: std::collections::BTreeMap<String, String>,
+    pub sandbox_env: BTreeMap<String, String>,
+    /// Laid over those, and over a named shell's.
+    pub env: BTreeMap<String, String>,
     pub open_stdin: bool,
+    pub timeout_ms: Option<u64>,
+    pub detached: bool,
+    pub tty: Option<TerminalSize>,
+    pub shell_name: Option<Name>,
+}
+
+/// Code for an interpreter.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cell {
+    /// For the interpreter, if it has to be started.
+    pub process: ProcessId,
+    pub language: Language,
+    pub context: Name,
+    pub code: String,
+    pub cwd: Option<String>,
+    pub user: Option<String>,
+    pub sandbox_env: BTreeMap<String, String>,
+    pub env: BTreeMap<String, String>,
     pub timeout_ms: Option<u64>,
 }
 
-/// A started command. Its output ends with an exit or an error. Dropping it leaves the command running.
-pub struct Started {
-    pub pid: i32,
-    pub output: BoxStream<'static, Result<Output>>,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Output {
-    Stdout(Bytes),
-    Stderr(Bytes),
-    Exit(Outcome),
-}
-
-/// A file in a sandbox, and the user to act as.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FileRef {
-    pub path: String,
+pub struct FileRequest {
+    pub path: files::FilePath,
     pub user: Option<String>,
+    pub operation: files::FileOperation,
+}
+
+/// What a file operation replies. It ends with an error if it is not whole.
+pub struct Content {
+    /// About how long it is, where that is known.
+    pub size: Option<u64>,
+    pub bytes: ByteStream,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -120,16 +151,33 @@ pub trait Worker: Send + Sync {
     /// True also when that cannot be ruled out.
     async fn workspace_changed(&self, id: &SandboxId) -> bool;
 
-    async fn exec(&self, id: &SandboxId, command: Command) -> Result<Started>;
+    async fn exec(&self, id: &SandboxId, command: Command) -> Result<Events>;
 
-    async fn write_stdin(&self, id: &SandboxId, process: &ProcessId, input: ByteStream, close: bool) -> Result<()>;
+    /// The events must be read to their end, or the context's next call may start while this one runs.
+    async fn evaluate(&self, id: &SandboxId, cell: Cell) -> Result<Events>;
 
-    async fn signal(&self, id: &SandboxId, process: &ProcessId, signal: i32) -> Result<()>;
+    /// With `until`, the events end there, with `Running`.
+    async fn attach(&self, id: &SandboxId, process: ProcessId, from: Offsets, until: Option<Offsets>)
+    -> Result<Events>;
 
-    async fn read_file(&self, id: &SandboxId, file: FileRef) -> Result<ByteStream>;
+    async fn processes(&self, id: &SandboxId) -> Result<Vec<Process>>;
 
-    /// All or nothing.
-    async fn write_file(&self, id: &SandboxId, file: FileRef, content: ByteStream) -> Result<()>;
+    /// Here and below, `process` is an id, the name of a context, or a unique prefix of an id.
+    async fn process(&self, id: &SandboxId, process: &str) -> Result<Process>;
+
+    async fn wait(&self, id: &SandboxId, process: &str) -> Result<Outcome>;
+
+    async fn write_stdin(&self, id: &SandboxId, process: &str, input: ByteStream, close: bool) -> Result<()>;
+
+    async fn signal(&self, id: &SandboxId, process: &str, signal: i32) -> Result<()>;
+
+    async fn resize(&self, id: &SandboxId, process: &str, size: TerminalSize) -> Result<()>;
+
+    /// An operation that takes `input` has ended when this returns; any other, when its content does.
+    async fn file(&self, id: &SandboxId, request: FileRequest, input: Option<ByteStream>) -> Result<Content>;
+
+    /// Waits up to `wait` for something to listen on the port.
+    async fn connect(&self, id: &SandboxId, port: u16, wait: Duration) -> Result<Box<dyn Connection>>;
 
     /// Stores a tar archive as a workspace.
     async fn add_workspace(&self, upload: Upload, archive: ByteStream) -> Result<Workspace>;

@@ -2,17 +2,20 @@
 
 mod measures;
 mod memory;
+mod preview;
 mod report;
 mod samples;
+mod transfer;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use report::{Report, Timing};
 use stockade_api::Result;
+use stockade_api::units::parse_mib;
 
 use crate::print;
-use crate::scratch::with_server;
+use crate::scratch::{Server, with_server};
 
 const WARM_POOL: usize = 4;
 
@@ -27,14 +30,27 @@ pub struct Args {
     /// How many idle sandboxes to measure memory with
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=2000))]
     alive: u32,
+    /// How much to move in each transfer, at most 4G
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_transfer)]
+    transfer: u64,
+    /// How the server behind the preview is started. Not a public flag.
+    #[arg(long, hide = true)]
+    respond: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
+fn parse_transfer(text: &str) -> std::result::Result<u64, String> {
+    parse_mib(text).and_then(|mib| if (1..=4096).contains(&mib) { Ok(mib) } else { Err("give 1M to 4G".into()) })
+}
+
 impl Args {
     /// Exits 1 if any operation failed. A missed target is only reported.
     pub async fn execute(self) -> Result<ExitCode> {
+        if self.respond {
+            return preview::respond_on_port().map(|()| ExitCode::SUCCESS);
+        }
         let announce = |measure| {
             if std::io::stderr().is_terminal() {
                 print::note(format_args!("measuring {measure}"));
@@ -45,7 +61,7 @@ impl Args {
             print::note("`bwrap` does not run here, so three baselines are missing; install bubblewrap");
         }
         // Memory goes first: the kernel frees what deleted sandboxes held only some time later.
-        let (memory, unenforced, cold, exec, burst) = with_server(0, async |client| {
+        let (memory, unenforced, cold, exec, burst) = with_server(0, async |Server { client, .. }| {
             announce("memory");
             let (memory, unenforced) = memory::of_idle_sandboxes(client, self.alive).await?;
             announce("cold starts");
@@ -57,15 +73,26 @@ impl Args {
         })
         .await?;
         announce("warm starts");
-        let warm =
-            with_server(WARM_POOL, async |client| measures::time_to_interactive(client, self.runs, has_bwrap).await);
+        let warm = with_server(WARM_POOL, async |Server { client, .. }| {
+            measures::time_to_interactive(client, self.runs, has_bwrap).await
+        });
+        let warm = warm.await?;
+        let ([kept, new], transfers) = with_server(0, async |server| {
+            announce("previews");
+            let previews = preview::measure(server, self.runs).await?;
+            announce("transfers");
+            Ok((previews, transfer::measure(server, self.transfer).await?))
+        })
+        .await?;
         let timings = vec![
             Timing::at_most_times("time to interactive, no pool", cold, "bwrap", 3.0),
-            Timing::at_most_times("time to interactive, warm pool", warm.await?, "bwrap", 1.0),
+            Timing::at_most_times("time to interactive, warm pool", warm, "bwrap", 1.0),
             Timing::at_most_plus("exec round trip", exec, "local spawn", 1.5),
             Timing::at_most_times(format!("{} creates at once, until the last", self.burst), burst, "bwrap", 3.0),
+            Timing::at_most_plus("preview request, kept connection", kept, "direct", 1.0),
+            Timing::at_most_plus("preview request, new connection", new, "direct", 1.0),
         ];
-        let report = Report::new(timings, memory, unenforced);
+        let report = Report::new(timings, memory, transfers, unenforced);
         if self.json { print::json(&report) } else { report.print() }?;
         Ok(u8::from(report.has_failures()).into())
     }

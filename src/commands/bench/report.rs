@@ -3,6 +3,7 @@ use stockade_api::{Limit, Result};
 
 use super::memory::Memory;
 use super::samples::{Pair, Summary};
+use super::transfer::Transfers;
 use crate::print;
 
 #[derive(Serialize)]
@@ -12,6 +13,7 @@ pub struct Report {
     unenforced: Vec<Limit>,
     timings: Vec<Timing>,
     memory: Memory,
+    transfers: Transfers,
 }
 
 /// Targets compare medians.
@@ -71,7 +73,7 @@ fn verdict(met: bool) -> &'static str {
 }
 
 impl Report {
-    pub fn new(timings: Vec<Timing>, memory: Memory, unenforced: Vec<Limit>) -> Self {
+    pub fn new(timings: Vec<Timing>, memory: Memory, transfers: Transfers, unenforced: Vec<Limit>) -> Self {
         let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
         let host = format!(
@@ -82,7 +84,7 @@ impl Report {
             if rustix::process::geteuid().is_root() { "as root" } else { "without root" },
             if cfg!(debug_assertions) { "debug" } else { "release" },
         );
-        Self { host, unenforced, timings, memory }
+        Self { host, unenforced, timings, memory, transfers }
     }
 
     pub fn has_failures(&self) -> bool {
@@ -101,9 +103,25 @@ impl Report {
             ["MEASURE (ms)", "P50", "P95", "P99", "RUNS", "FAILED", "RESULT"],
             self.timings.iter().flat_map(Timing::rows),
         )?;
+        let Transfers { mib, loopback_mb_s, target_mb_s, server_growth_mib, target_growth_mib, growth_met, .. } =
+            self.transfers;
+        let rates = self.transfers.rates.iter().map(|rate| {
+            [
+                rate.measure.into(),
+                format!("{:.0}", rate.mb_s),
+                format!("target {target_mb_s:.0}: {}", verdict(rate.met)),
+            ]
+        });
+        let loopback = ["  loopback socket copy".into(), format!("{loopback_mb_s:.0}"), String::new()];
+        print::line("")?;
+        print::table([&format!("TRANSFER ({mib} MiB)"), "MB/S", "RESULT"], rates.chain([loopback]))?;
+        print::line(format_args!(
+            "\nthe server's memory grew by {server_growth_mib:.1} MiB meanwhile; target {target_growth_mib}: {}",
+            verdict(growth_met)
+        ))?;
         let Memory { alive, failures, mib_each, target_mib, met } = self.memory;
         print::line(format_args!(
-            "\nhost memory for an idle sandbox, at {alive} alive ({failures} failed): {mib_each:.2} MiB; target {target_mib}: {}",
+            "host memory for an idle sandbox, at {alive} alive ({failures} failed): {mib_each:.2} MiB; target {target_mib}: {}",
             verdict(met)
         ))
     }

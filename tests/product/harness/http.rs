@@ -1,7 +1,7 @@
 //! REST through `curl`.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use serde_json::Value;
 
@@ -46,7 +46,30 @@ impl Response {
     }
 }
 
+/// A reply of JSON lines, read as it comes. Dropping it ends the request.
+pub struct Lines(Child, BufReader<ChildStdout>);
+
+impl Lines {
+    #[track_caller]
+    pub fn next(&mut self) -> Value {
+        let mut line = String::new();
+        self.1.read_line(&mut line).unwrap();
+        serde_json::from_str(&line).unwrap()
+    }
+}
+
+impl Drop for Lines {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
 impl Stockade {
+    pub fn lines(&self, method: &str, path: &str, body: &str) -> Lines {
+        let mut curl = self.curl(method, path).args(["-d", body]).stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(curl.stdout.take().unwrap());
+        Lines(curl, lines)
+    }
     /// A `curl` for a whole URL, that reads no settings and uses no proxy.
     pub fn curl_url(&self, method: &str, url: &str) -> Command {
         let mut curl = self.program("curl");

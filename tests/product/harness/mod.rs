@@ -154,6 +154,19 @@ impl Stockade {
         success(self.output(arguments))
     }
 
+    /// `input` must fit a pipe.
+    pub fn with_input(&self, arguments: &[&str], input: &[u8]) -> Output {
+        let (stdin, mut feed) = std::io::pipe().unwrap();
+        std::io::Write::write_all(&mut feed, input).map(|()| drop(feed)).unwrap();
+        self.command(arguments).stdin(stdin).output().unwrap()
+    }
+
+    /// Starts shell text, and gives its process.
+    #[track_caller]
+    pub fn detach(&self, id: &str, command: &str) -> String {
+        self.ok(&["exec", "--detach", id, "-c", command]).trim().into()
+    }
+
     /// Standard error of a command that Stockade must refuse, with a hint.
     #[track_caller]
     pub fn refused(&self, arguments: &[&str]) -> String {

@@ -9,14 +9,12 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures_util::stream;
 use hyper::Method;
 use index::Index;
 use scan::Listing;
 use stockade_api::{Code, Error, Result, Workspace, WorkspaceId};
 
-use crate::Client;
-use crate::transport::Body;
+use crate::{Client, bridge};
 
 /// A folder to upload.
 #[derive(Clone)]
@@ -72,17 +70,11 @@ impl Client {
     ) -> Result<WorkspaceId> {
         let query = [("base", base.map(|id| id.to_string())), ("disk_mib", folder.disk_mib.map(|mib| mib.to_string()))];
         let query = serde_urlencoded::to_string(query).map_err(Error::internal)?;
-        let (sender, mut chunks) = tokio::sync::mpsc::channel(4);
-        let packing = tokio::task::spawn_blocking(move || pack::pack(&root, &before, &now, sender));
-        let body = Body::stream(stream::poll_fn(move |context| chunks.poll_recv(context)));
+        let (writer, body) = bridge::body();
+        let packing = tokio::task::spawn_blocking(move || pack::pack(&root, &before, &now, writer));
         match self.0.send(Method::POST, &format!("/workspaces?{query}"), body).await {
             Ok(reply) => Ok(reply.json::<Workspace>().await?.id),
-            // Packing that fails breaks the request off.
-            Err(error) if error.code == Code::Unreachable => match packing.await {
-                Ok(Err(cause)) if cause.kind() != io::ErrorKind::BrokenPipe => Err(unreadable(cause)),
-                _ => Err(error),
-            },
-            Err(error) => Err(error),
+            Err(error) => Err(bridge::cause(error, packing, unreadable).await),
         }
     }
 }

@@ -5,33 +5,19 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use bytes::Bytes;
 use rustix::fs::OFlags;
 use tar::{Builder, EntryType, Header};
-use tokio::sync::mpsc::Sender;
 
 use super::git_config;
 use super::scan::Listing;
-
-struct Pipe(Sender<io::Result<Bytes>>);
-
-impl Write for Pipe {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.blocking_send(Ok(Bytes::copy_from_slice(bytes))).map_err(|_| io::ErrorKind::BrokenPipe)?;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
+use crate::bridge::Writer;
 
 /// After a failure the stream ends with an error, ahead of any trailer, so a partial archive is never taken as whole.
-pub fn pack(root: &Path, before: &Listing, now: &Listing, chunks: Sender<io::Result<Bytes>>) -> io::Result<()> {
-    let mut archive = Builder::new(BufWriter::with_capacity(1 << 18, Pipe(chunks.clone())));
+pub fn pack(root: &Path, before: &Listing, now: &Listing, writer: Writer) -> io::Result<()> {
+    let mut archive = Builder::new(BufWriter::with_capacity(1 << 18, writer.clone()));
     let packed = add_changes(&mut archive, root, before, now);
     if packed.is_err() {
-        let _ = chunks.blocking_send(Err(io::Error::other("packing failed")));
+        writer.fail();
     }
     packed.and_then(|()| archive.into_inner()?.flush())
 }

@@ -84,6 +84,7 @@ impl Init<'_> {
         match handle {
             Handle::Read(path) => Ok(File::open(path)?.into()),
             Handle::Write(path) => Ok(File::options().write(true).open(path)?.into()),
+            Handle::ReadWrite(path) => Ok(File::options().read(true).write(true).open(path)?.into()),
             Handle::Cgroup(path) => {
                 // Starting a process there takes write access to it and to the common parent. No limit is handed over.
                 for folder in path.ancestors().take(2) {

@@ -52,11 +52,12 @@ pub struct Plan {
     pub input: String,
 }
 
-/// A part of the host's cgroup filesystem that the agent inherits.
+/// A file of the host's that the agent inherits.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Handle {
     Read(PathBuf),
     Write(PathBuf),
+    ReadWrite(PathBuf),
     /// A v2 cgroup that the agent may start processes in, as a read-only mount that shows nothing above it.
     Cgroup(PathBuf),
 }

@@ -30,6 +30,7 @@ const GUEST: &[u8] = include_bytes!(env!("STOCKADE_GUEST"));
 
 const RECORD: &str = "container.json";
 const SOCKET: &str = "link.sock";
+const SPOOL: &str = "output.spool";
 /// How many sizes of blank disk stay in memory.
 const KEPT_BLANKS: usize = 8;
 
@@ -171,6 +172,7 @@ impl Runtime for Container {
         let plan = plan::draw(&self.host, dir, &self.scratch, spec, range.as_ref())?;
         let record = Record { version: Record::VERSION, ids: plan.ids, cgroup: plan.cgroup.clone() };
         fs::write(dir.join(RECORD), serde_json::to_vec(&record)?).context("record the sandbox")?;
+        File::options().create(true).append(true).open(dir.join(SPOOL)).context("make the spool for output")?;
         let _ = fs::remove_file(dir.join(SOCKET));
         let listener = at_socket(dir, UnixListener::bind).context("make the agent's socket")?;
         let starting = self.spawner.begin(plan, self.guest.as_fd(), listener.as_fd())?;

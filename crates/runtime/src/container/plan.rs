@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use stockade_jail::users::{IdMap, Range};
 use stockade_jail::{FIRST_HANDLE_FD, Handle, LISTENER_FD, Plan, RootPlan};
-use stockade_wire::{Boot, CgroupEntry, Counter};
+use stockade_wire::{Boot, CgroupEntry, Counter, SpoolFile};
 
 use super::host::Host;
 use crate::Spec;
@@ -30,6 +30,12 @@ pub fn draw(host: &Host, dir: &Path, scratch: &Path, spec: &Spec, range: Option<
         (None, files) if files.is_empty() => CgroupEntry::None,
         (None, files) => CgroupEntry::Tasks { fds: files.into_iter().map(Handle::Write).map(&mut pass_on).collect() },
     };
+    let spool = SpoolFile {
+        fd: pass_on(Handle::ReadWrite(dir.join(super::SPOOL))),
+        process_bytes: spec.output.process_bytes,
+        total_bytes: spec.output.sandbox_bytes,
+        headroom_bytes: spec.output.headroom_bytes,
+    };
     let mut counter =
         |file: Option<PathBuf>, key: &str| Some(Counter { fd: pass_on(Handle::Read(file?)), key: key.into() });
     let boot = Boot {
@@ -39,6 +45,7 @@ pub fn draw(host: &Host, dir: &Path, scratch: &Path, spec: &Spec, range: Option<
         refused_forks: counter(workload.pids_events(), "max"),
         pids: if host.capabilities().limits_pids { spec.caps.pids } else { u64::MAX },
         own_disk: host.is_root,
+        spool,
     };
 
     Ok(Plan {

@@ -51,14 +51,7 @@ impl<T: DeserializeOwned> FromRequestParts<Door> for Query<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &Door) -> Reply<Self> {
-        let query = parts.uri.query().unwrap_or_default();
-        let hint = "see /openapi.json for this route's parameters";
-        // Decoding would silently change such a path into another.
-        if percent_encoding::percent_decode_str(query).decode_utf8().is_err() {
-            return Err(Error::invalid("the query is not UTF-8", hint).into());
-        }
-        let parsed = serde_urlencoded::from_str(query);
-        Ok(Self(parsed.map_err(|error| Error::invalid(format!("in the query: {:.300}", error.to_string()), hint))?))
+        Ok(Self(stockade_api::query::parse(parts.uri.query().unwrap_or_default())?))
     }
 }
 

@@ -5,34 +5,57 @@ mod extract;
 mod files;
 mod keys;
 mod openapi;
+mod ports;
+mod processes;
 mod reply;
 mod sandboxes;
+mod workspaces;
+
+use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{Method, Uri};
 use axum::routing::{delete, get, post};
-use reply::Failure;
+pub use reply::Failure;
 use stockade_api::{Code, Error, PREFIX};
 use stockade_control::Control;
+
+use crate::preview::Previews;
 
 #[derive(Clone)]
 struct Door {
     control: Control,
+    previews: Arc<Previews>,
     max_json_bytes: u64,
 }
 
-pub fn router(control: Control, max_json_bytes: u64) -> Router {
+pub fn router(control: Control, previews: Arc<Previews>, max_json_bytes: u64) -> Router {
     let api = Router::new()
         .route("/sandboxes", post(sandboxes::create).get(sandboxes::list))
         .route("/sandboxes/{id}", get(sandboxes::get).delete(sandboxes::delete))
         .route("/sandboxes/{id}/exec", post(exec::exec))
         .route("/sandboxes/{id}/exec/stream", post(exec::exec_stream))
-        .route("/sandboxes/{id}/processes/{process}/stdin", post(exec::write_stdin))
-        .route("/sandboxes/{id}/processes/{process}/signal", post(exec::signal))
-        .route("/sandboxes/{id}/files", get(files::read).put(files::write))
+        .route("/sandboxes/{id}/processes", get(processes::list))
+        .route("/sandboxes/{id}/processes/{process}", get(processes::get))
+        .route("/sandboxes/{id}/processes/{process}/output", get(processes::output))
+        .route("/sandboxes/{id}/processes/{process}/stream", get(processes::stream))
+        .route("/sandboxes/{id}/processes/{process}/stdin", post(processes::write_stdin))
+        .route("/sandboxes/{id}/processes/{process}/signal", post(processes::signal))
+        .route("/sandboxes/{id}/processes/{process}/resize", post(processes::resize))
+        .route("/sandboxes/{id}/files", get(files::read).put(files::write).delete(files::remove))
+        .route("/sandboxes/{id}/files/edit", post(files::edit))
+        .route("/sandboxes/{id}/files/stat", get(files::stat))
+        .route("/sandboxes/{id}/files/list", get(files::list))
+        .route("/sandboxes/{id}/files/search", get(files::search))
+        .route("/sandboxes/{id}/files/mkdir", post(files::make_folder))
+        .route("/sandboxes/{id}/files/move", post(files::rename))
+        .route("/sandboxes/{id}/files/watch", get(files::watch))
+        .route("/sandboxes/{id}/files/archive", get(files::pack).put(files::unpack))
+        .route("/sandboxes/{id}/ports/{port}/url", post(ports::url))
+        .route("/sandboxes/{id}/ports/{port}/tcp", get(ports::tcp))
         .route("/run", post(exec::run))
         .route("/run/stream", post(exec::run_stream))
-        .route("/workspaces", post(files::add_workspace))
+        .route("/workspaces", post(workspaces::add_workspace))
         .route("/keys", post(keys::create).get(keys::list))
         .route("/keys/{id}", delete(keys::delete));
     Router::new()
@@ -43,7 +66,7 @@ pub fn router(control: Control, max_json_bytes: u64) -> Router {
         .method_not_allowed_fallback(|method: Method| async move {
             no_route(Code::MethodNotAllowed, format!("this route does not take {:.20}", method.as_str()))
         })
-        .with_state(Door { control, max_json_bytes })
+        .with_state(Door { control, previews, max_json_bytes })
 }
 
 fn no_route(code: Code, message: String) -> Failure {

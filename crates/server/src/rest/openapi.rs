@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use stockade_api::{ErrorBody, PREFIX};
 use utoipa::OpenApi;
 
-use super::{exec, files, keys, sandboxes};
+use super::{exec, files, keys, ports, processes, sandboxes, workspaces};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -19,11 +19,28 @@ use super::{exec, files, keys, sandboxes};
         exec::exec_stream,
         exec::run,
         exec::run_stream,
-        exec::write_stdin,
-        exec::signal,
+        processes::list,
+        processes::get,
+        processes::output,
+        processes::stream,
+        processes::write_stdin,
+        processes::signal,
+        processes::resize,
         files::read,
         files::write,
-        files::add_workspace,
+        files::remove,
+        files::edit,
+        files::stat,
+        files::list,
+        files::search,
+        files::make_folder,
+        files::rename,
+        files::watch,
+        files::pack,
+        files::unpack,
+        ports::url,
+        ports::tcp,
+        workspaces::add_workspace,
         keys::create,
         keys::list,
         keys::delete,

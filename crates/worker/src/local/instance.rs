@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use parking_lot::Mutex;
 use stockade_api::{Code, Error, Limits, Result, SandboxId, random_hex};
 use stockade_runtime::link::Link;
-use stockade_runtime::{Caps, Machine, Overlay, Runtime, Spec, Verdict, WORKSPACE, diagnose};
+use stockade_runtime::{Caps, Machine, OutputLimits, Overlay, Runtime, Spec, Verdict, WORKSPACE, diagnose};
 
 use crate::template::HostTemplate;
 use crate::workspace::Layer;
@@ -23,6 +23,7 @@ pub struct Factory {
     pub template: HostTemplate,
     pub data_dir: PathBuf,
     pub headroom: u64,
+    pub output: OutputLimits,
     /// What a sandbox may still write before the host is down to its headroom, as last measured.
     pub room: AtomicU64,
 }
@@ -39,7 +40,7 @@ impl Factory {
             let chunk = chunk?;
             total += chunk.len() as u64;
             if total >> 20 >= limit_mib {
-                let message = format!("the file is larger than the sandbox's disk of {limit_mib} MiB");
+                let message = format!("the upload is larger than the sandbox's disk of {limit_mib} MiB");
                 return Err(Error::new(Code::DiskFull, message, "create the sandbox with a larger `disk_mib`"));
             }
             factory.require_space().map(|()| chunk)
@@ -84,7 +85,7 @@ impl Factory {
             over_host: false,
         }));
         let caps = Caps { cpus: limits.cpus, memory_bytes: limits.memory_mib << 20, pids: limits.pids };
-        self.runtime.start(dir, &Spec { overlays, caps, disk_mib: limits.disk_mib })
+        self.runtime.start(dir, &Spec { overlays, caps, disk_mib: limits.disk_mib, output: self.output })
     }
 }
 

@@ -1,7 +1,6 @@
 //! The worker for this host.
 
 mod admission;
-mod guest;
 mod instance;
 mod overcommit;
 mod pool;
@@ -9,22 +8,28 @@ mod pool;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 use std::{fs, io};
 
 use admission::Admission;
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use guest::Guest;
+use futures_util::{StreamExt, TryStreamExt};
 use instance::{Factory, Instance};
 use parking_lot::Mutex;
 use pool::Pool;
 use stockade_api::{Code, Error, HOST_TEMPLATE, Limit, Limits, ProcessId, Result, SandboxId, Tier, Workspace};
-use stockade_runtime::{Container, Runtime};
+use stockade_api::{ExecEvent, Offsets, Outcome, Process, TerminalSize};
+use stockade_runtime::{Container, OutputLimits, Runtime};
 use tokio::sync::OwnedSemaphorePermit;
 
+use crate::guest::Guest;
+use crate::interpreter::Interpreters;
 use crate::template::HostTemplate;
 use crate::workspace::{Layer, Workspaces};
-use crate::{Blueprint, ByteStream, Command, FileRef, Offer, Presence, Started, Upload, Worker, blocking, space};
+use crate::{Blueprint, ByteStream, Cell, Command, Connection, Content, Events, FileRequest, Offer, Presence};
+use crate::{Upload, Worker, blocking, space};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -34,6 +39,9 @@ pub struct Settings {
     pub max_running: usize,
     pub max_waiting: usize,
     pub headroom_mib: u64,
+    /// How much output is kept for one process, and for all of a sandbox's.
+    pub process_output_bytes: u64,
+    pub sandbox_output_bytes: u64,
 }
 
 pub struct LocalWorker {
@@ -54,6 +62,26 @@ struct Sandbox {
     workspace: Option<Layer>,
     /// Its place among the running sandboxes.
     slot: Mutex<Option<OwnedSemaphorePermit>>,
+    interpreters: Interpreters,
+    /// It has been started again, and no result has said so yet.
+    is_restarted: AtomicBool,
+}
+
+impl Sandbox {
+    fn guest(&self) -> Result<Guest> {
+        Guest::new(self.blueprint.id.clone(), self.instance.link(), self.blueprint.workspace.is_some())
+    }
+
+    fn tell_of_restart(&self, events: Events) -> Events {
+        if !self.is_restarted.swap(false, Ordering::Relaxed) {
+            return events;
+        }
+        let mark = |event| match event {
+            ExecEvent::Exit(outcome) => ExecEvent::Exit(Outcome { restarted: true, ..outcome }),
+            other => other,
+        };
+        events.map_ok(mark).boxed()
+    }
 }
 
 impl LocalWorker {
@@ -78,7 +106,12 @@ impl LocalWorker {
         };
         let headroom = settings.headroom_mib.saturating_mul(1 << 20);
         let (runtime, room) = (Box::new(runtime), space::room(data_dir, headroom)?.into());
-        let factory = Arc::new(Factory { runtime, template, data_dir: data_dir.into(), headroom, room });
+        let output = OutputLimits {
+            process_bytes: settings.process_output_bytes,
+            sandbox_bytes: settings.sandbox_output_bytes,
+            headroom_bytes: headroom,
+        };
+        let factory = Arc::new(Factory { runtime, template, data_dir: data_dir.into(), headroom, output, room });
         Ok(Self {
             offer,
             admission: Admission::new(settings.max_running, settings.max_waiting),
@@ -96,8 +129,7 @@ impl LocalWorker {
     }
 
     fn guest(&self, id: &SandboxId) -> Result<Guest> {
-        let sandbox = self.find(id)?;
-        Guest::new(id.clone(), sandbox.instance.link(), sandbox.blueprint.workspace.is_some())
+        self.find(id)?.guest()
     }
 
     fn insert(
@@ -109,7 +141,10 @@ impl LocalWorker {
     ) {
         instance.limit_growth_at_first();
         let id = blueprint.id.clone();
-        self.sandboxes.lock().insert(id, Arc::new(Sandbox { instance, blueprint, workspace, slot: Mutex::new(slot) }));
+        let (slot, interpreters, is_restarted) = (Mutex::new(slot), Interpreters::default(), false.into());
+        self.sandboxes
+            .lock()
+            .insert(id, Arc::new(Sandbox { instance, blueprint, workspace, slot, interpreters, is_restarted }));
     }
 
     fn layer(&self, blueprint: &Blueprint) -> Result<Option<Layer>> {
@@ -202,6 +237,9 @@ impl Worker for LocalWorker {
 
     async fn stop(&self, id: &SandboxId) -> Result<()> {
         let sandbox = self.find(id)?;
+        if let Ok(guest) = sandbox.guest() {
+            guest.save().await;
+        }
         sandbox.instance.stop().await?;
         *sandbox.slot.lock() = None;
         Ok(())
@@ -220,6 +258,7 @@ impl Worker for LocalWorker {
         }
         sandbox.instance.limit_growth_at_first();
         *sandbox.slot.lock() = Some(slot);
+        sandbox.is_restarted.store(true, Ordering::Relaxed);
         Ok(())
     }
 
@@ -253,25 +292,60 @@ impl Worker for LocalWorker {
         }
     }
 
-    async fn exec(&self, id: &SandboxId, command: Command) -> Result<Started> {
-        self.guest(id)?.exec(command, self.factory.template.environment()).await
+    async fn exec(&self, id: &SandboxId, command: Command) -> Result<Events> {
+        let (sandbox, has_result) = (self.find(id)?, !command.detached);
+        let events = sandbox.guest()?.exec(command, self.factory.template.environment(), None).await?;
+        Ok(if has_result { sandbox.tell_of_restart(events) } else { events })
     }
 
-    async fn write_stdin(&self, id: &SandboxId, process: &ProcessId, input: ByteStream, close: bool) -> Result<()> {
+    async fn evaluate(&self, id: &SandboxId, cell: Cell) -> Result<Events> {
+        let sandbox = self.find(id)?;
+        let events = sandbox.interpreters.evaluate(sandbox.guest()?, cell, self.factory.template.environment()).await?;
+        Ok(sandbox.tell_of_restart(events))
+    }
+
+    async fn attach(
+        &self,
+        id: &SandboxId,
+        process: ProcessId,
+        from: Offsets,
+        until: Option<Offsets>,
+    ) -> Result<Events> {
+        self.guest(id)?.attach(process, from, until).await
+    }
+
+    async fn processes(&self, id: &SandboxId) -> Result<Vec<Process>> {
+        self.guest(id)?.processes().await
+    }
+
+    async fn process(&self, id: &SandboxId, process: &str) -> Result<Process> {
+        self.guest(id)?.process(process).await
+    }
+
+    async fn wait(&self, id: &SandboxId, process: &str) -> Result<Outcome> {
+        self.guest(id)?.wait(process).await
+    }
+
+    async fn write_stdin(&self, id: &SandboxId, process: &str, input: ByteStream, close: bool) -> Result<()> {
         self.guest(id)?.write_stdin(process, input, close).await
     }
 
-    async fn signal(&self, id: &SandboxId, process: &ProcessId, signal: i32) -> Result<()> {
+    async fn signal(&self, id: &SandboxId, process: &str, signal: i32) -> Result<()> {
         self.guest(id)?.signal(process, signal).await
     }
 
-    async fn read_file(&self, id: &SandboxId, file: FileRef) -> Result<ByteStream> {
-        self.guest(id)?.read_file(file).await
+    async fn resize(&self, id: &SandboxId, process: &str, size: TerminalSize) -> Result<()> {
+        self.guest(id)?.resize(process, size).await
     }
 
-    async fn write_file(&self, id: &SandboxId, file: FileRef, content: ByteStream) -> Result<()> {
-        let limit_mib = self.find(id)?.blueprint.limits.disk_mib;
-        self.guest(id)?.write_file(file, self.factory.metered(content, limit_mib)).await
+    async fn file(&self, id: &SandboxId, request: FileRequest, input: Option<ByteStream>) -> Result<Content> {
+        let sandbox = self.find(id)?;
+        let input = input.map(|input| self.factory.metered(input, sandbox.blueprint.limits.disk_mib));
+        sandbox.guest()?.file(request, input).await
+    }
+
+    async fn connect(&self, id: &SandboxId, port: u16, wait: Duration) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(self.guest(id)?.connect(port, wait).await?))
     }
 
     async fn add_workspace(&self, upload: Upload, archive: ByteStream) -> Result<Workspace> {

@@ -18,6 +18,7 @@ const COPIED: &[&str] = &[
     "localtime",
     "timezone",
     "locale.alias",
+    "matplotlibrc",
     "mime.types",
     "protocols",
     "services",
@@ -53,6 +54,7 @@ const GENERATED: &[(&str, u32, &str)] = &[
     ("host.conf", 0o644, "multi on\n"),
     ("resolv.conf", 0o644, "nameserver 127.0.0.1\n"),
     ("nsswitch.conf", 0o644, "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"),
+    ("bash.bashrc", 0o644, "[ -z \"$PS1\" ] || PS1='\\u@\\h:\\w\\$ '\n"),
     ("shells", 0o644, "/bin/sh\n/bin/bash\n"),
     ("sudoers", 0o440, "Defaults !use_pty\nroot ALL=(ALL:ALL) ALL\nuser ALL=(ALL:ALL) NOPASSWD: ALL\n"),
     (

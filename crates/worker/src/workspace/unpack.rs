@@ -6,20 +6,18 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown, lchown, symlink};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use stockade_api::{Code, Error, Result};
+use stockade_archive::{each_entry, is_file, parts_below_root};
 use stockade_runtime::remove_tree;
-use tar::{Archive, Entry, EntryType};
+use tar::{Entry, EntryType};
 
 use crate::space;
 
 /// The least that an entry takes on disk. Counting it bounds the number of entries too.
 const BLOCK: u64 = 4096;
-/// The tar library holds an entry's long names and attributes in memory.
-const MAX_HEADER_BYTES: u64 = 1 << 20;
-const MAX_DEPTH: usize = 256;
 
 pub struct Unpacker {
     root: PathBuf,
@@ -29,21 +27,6 @@ pub struct Unpacker {
     size: u64,
     /// The folder of the last entry, known to be real.
     checked: PathBuf,
-}
-
-/// Reads at most as many bytes as the shared allowance holds, and fails rather than ends: an archive must have its trailer.
-struct Rationed<'a, R>(R, &'a std::cell::Cell<u64>);
-
-impl<R: Read> Read for Rationed<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        if count == 0 && !buffer.is_empty() {
-            return Err(io::Error::other("it is cut off"));
-        }
-        let left = self.1.get().checked_sub(count as u64).ok_or_else(|| io::Error::other("a header is too long"))?;
-        self.1.set(left);
-        Ok(count)
-    }
 }
 
 fn bad_archive(why: impl std::fmt::Display) -> Error {
@@ -87,17 +70,8 @@ impl Unpacker {
     }
 
     /// Applies the archive, and gives the size of the result. A character device 0:0 removes what is at its path.
-    pub fn unpack(mut self, mut archive: impl Read) -> Result<u64> {
-        let allowance = std::cell::Cell::new(MAX_HEADER_BYTES);
-        for entry in Archive::new(Rationed(&mut archive, &allowance)).entries().map_err(bad_archive)? {
-            let mut entry = entry.map_err(bad_archive)?;
-            allowance.set(if is_file(&entry) { entry.size().saturating_add(BLOCK) } else { 0 });
-            self.apply(&mut entry)?;
-            allowance.set(MAX_HEADER_BYTES);
-        }
-        // Reading the padding lets the connection be used again.
-        io::copy(&mut archive.take(MAX_HEADER_BYTES), &mut io::sink()).map_err(bad_archive)?;
-        Ok(self.size)
+    pub fn unpack(mut self, archive: impl Read) -> Result<u64> {
+        each_entry(archive, bad_archive, |entry| self.apply(entry)).map(|()| self.size)
     }
 
     fn apply(&mut self, entry: &mut Entry<impl Read>) -> Result<()> {
@@ -150,14 +124,7 @@ impl Unpacker {
     }
 
     fn inside(&self, name: &Path) -> Result<PathBuf> {
-        let parts = name.components().filter(|part| *part != Component::CurDir);
-        if parts.clone().count() > MAX_DEPTH {
-            return Err(bad_archive(format_args!("a path is more than {MAX_DEPTH} folders deep")));
-        }
-        if !parts.clone().all(|part| matches!(part, Component::Normal(_))) {
-            return Err(bad_archive(format_args!("{} is outside its root", name.display())));
-        }
-        Ok(self.root.components().chain(parts).collect())
+        Ok(self.root.iter().chain(parts_below_root(name).map_err(bad_archive)?).collect())
     }
 
     fn make_parents(&mut self, path: &Path) -> Result<()> {
@@ -205,10 +172,6 @@ impl Unpacker {
         }
         fs::set_permissions(path, Permissions::from_mode(mode & 0o777 | 0o700))
     }
-}
-
-fn is_file(entry: &Entry<impl Read>) -> bool {
-    matches!(entry.header().entry_type(), EntryType::Regular | EntryType::Continuous)
 }
 
 fn footprint(metadata: &fs::Metadata) -> u64 {

@@ -1,0 +1,30 @@
+use stockade_api::{Result, Workspace, WorkspaceId};
+use stockade_worker::{ByteStream, Upload};
+
+use crate::operation::Operation;
+use crate::{Caller, Control, validate};
+
+impl Control {
+    /// `disk_mib` is the disk of the sandbox that the workspace is meant for, which bounds it.
+    pub async fn add_workspace(
+        &self,
+        caller: Caller,
+        base: Option<WorkspaceId>,
+        disk_mib: Option<u64>,
+        archive: ByteStream,
+    ) -> Result<Workspace> {
+        let defaults = self.settings.default_limits;
+        let max_mib = disk_mib.unwrap_or(defaults.disk_mib);
+        validate::limits(&stockade_api::Limits { disk_mib: max_mib, ..defaults }, &self.largest)?;
+        let quota_mib = self.store.quotas(caller.project.clone()).await?.disk_mib;
+        self.to_the_end(async move |control| {
+            let operation = control.begin(Operation::new(&caller, "upload_workspace", "")?).await?;
+            let added = control
+                .worker
+                .add_workspace(Upload { project: caller.project, base, max_mib, quota_mib }, archive)
+                .await;
+            control.conclude(operation, added).await
+        })
+        .await
+    }
+}

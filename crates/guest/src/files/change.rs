@@ -1,0 +1,80 @@
+//! Moves and removes.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, lchown, symlink};
+use std::path::Path;
+
+use rustix::fs::{Access, CWD, RenameFlags, access, renameat_with};
+use stockade_archive::draft_name;
+use stockade_wire::FailureKind;
+
+use super::{Result, explain, failed, itself, refuse};
+
+pub fn remove(path: &Path, recursive: bool) -> Result {
+    let path = &itself(path);
+    if path.file_name().is_none() {
+        return Err(refuse(FailureKind::Invalid, path, "does not end in a name, so it is not removed"));
+    }
+    erase(path, recursive).map_err(failed("remove", path))
+}
+
+fn erase(path: &Path, recursive: bool) -> io::Result<()> {
+    match (fs::symlink_metadata(path)?.is_dir(), recursive) {
+        (true, true) => fs::remove_dir_all(path),
+        (true, false) => fs::remove_dir(path),
+        (false, _) => fs::remove_file(path),
+    }
+}
+
+/// `to` is the new path, not a folder to move into. The folders above it are made.
+pub fn rename(from: &Path, to: &Path, overwrite: bool) -> Result {
+    let (from, to) = (&itself(from), &itself(to));
+    let flags = if overwrite { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
+    let put = |from: &Path| renameat_with(CWD, from, CWD, to, flags).map_err(io::Error::from);
+    let moved = || {
+        fs::symlink_metadata(from)?;
+        fs::create_dir_all(to.parent().unwrap_or(to))?;
+        match put(from) {
+            // Between overlays; and without root, for any folder of a template or workspace.
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => {}
+            result => return result,
+        }
+        let real_folder = |path: &Path| fs::canonicalize(path.with_file_name("."));
+        let source = real_folder(from)?;
+        access(&source, Access::WRITE_OK)?;
+        if real_folder(to)?.starts_with(source.join(from.file_name().unwrap_or_default())) {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "a folder cannot go inside itself"));
+        }
+        let draft = to.with_file_name(draft_name(fs::symlink_metadata(to).is_err()));
+        copy(from, &draft).and_then(|()| put(&draft)).inspect_err(|_| drop(erase(&draft, true)))?;
+        erase(from, true)
+    };
+    let (from_text, to_text) = (from.to_string_lossy(), to.to_string_lossy());
+    moved().map_err(|error| explain(format_args!("move {from_text:.200} to {to_text:.200}"), &error))
+}
+
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(from)?;
+    if metadata.is_symlink() {
+        return symlink(fs::read_link(from)?, to);
+    }
+    if metadata.is_dir() {
+        fs::create_dir(to)?;
+        for entry in fs::read_dir(from)? {
+            let entry = entry?;
+            copy(&entry.path(), &to.join(entry.file_name()))?;
+        }
+    } else if metadata.is_file() {
+        fs::copy(from, to)?;
+    } else {
+        return Err(io::Error::new(ErrorKind::Unsupported, "a socket, FIFO or device cannot go to another filesystem"));
+    }
+    stamp(to, &metadata)
+}
+
+fn stamp(path: &Path, like: &Metadata) -> io::Result<()> {
+    let _ = lchown(path, Some(like.uid()), Some(like.gid()));
+    File::open(path)?.set_modified(like.modified()?)?;
+    fs::set_permissions(path, like.permissions())
+}

@@ -1,0 +1,142 @@
+//! File operations, and the JSON lines that they reply with.
+
+use serde::{Deserialize, Serialize};
+
+/// Any bytes that Linux takes as a path: in JSON a string if they are UTF-8, and otherwise a list of numbers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum FilePath {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl FilePath {
+    pub fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Bytes(bytes) => bytes,
+        }
+    }
+}
+
+impl From<Vec<u8>> for FilePath {
+    fn from(bytes: Vec<u8>) -> Self {
+        String::from_utf8(bytes).map_or_else(|error| Self::Bytes(error.into_bytes()), Self::Text)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileOperation {
+    /// Replies with the bytes.
+    Read(Range),
+    /// Takes an [upload](crate::upload), and replaces the file atomically.
+    Write {
+        mode: Option<u32>,
+    },
+    /// Replies with the number of replacements.
+    Edit {
+        old: String,
+        new: String,
+        all: bool,
+    },
+    /// Replies with an [`Entry`].
+    Stat,
+    /// Replies with up to `limit` of [`Entry`], in order of path.
+    List {
+        depth: u32,
+        glob: Option<String>,
+        after: Option<FilePath>,
+        limit: u32,
+    },
+    /// Replies with up to `limit` of [`Match`].
+    Search(Search),
+    MakeFolder,
+    Move {
+        to: FilePath,
+        overwrite: bool,
+    },
+    Remove {
+        recursive: bool,
+    },
+    /// Replies with each [`Change`], until the path is removed.
+    Watch {
+        recursive: bool,
+    },
+    /// Replies with a tar archive.
+    Pack,
+    /// Takes a tar archive as an [upload](crate::upload).
+    Unpack,
+}
+
+impl FileOperation {
+    pub fn only_reads(&self) -> bool {
+        matches!(
+            self,
+            Self::Read(_) | Self::Stat | Self::List { .. } | Self::Search(_) | Self::Watch { .. } | Self::Pack
+        )
+    }
+
+    pub fn takes_input(&self) -> bool {
+        matches!(self, Self::Write { .. } | Self::Unpack)
+    }
+}
+
+/// Skips so many bytes or lines, then takes up to so many.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Range {
+    Bytes { skip: u64, take: Option<u64> },
+    Lines { skip: u64, take: Option<u64> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Search {
+    pub pattern: String,
+    pub literal: bool,
+    pub ignore_case: bool,
+    pub glob: Option<String>,
+    /// Also in `.git`, and in what git ignores.
+    pub all: bool,
+    pub limit: u32,
+}
+
+/// Describes a symlink itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub path: FilePath,
+    /// As in `stat`, with the bits for the type.
+    pub mode: u32,
+    pub size: u64,
+    pub uid: u32,
+    pub gid: u32,
+    pub modified_ms: i64,
+    pub target: Option<FilePath>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Match {
+    pub path: FilePath,
+    pub line: u64,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub kind: ChangeKind,
+    pub path: FilePath,
+    /// The earlier path of what was renamed.
+    pub from: Option<FilePath>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeKind {
+    Create,
+    Write,
+    Remove,
+    Rename,
+    Attributes,
+    /// Changes came too fast, and some are lost.
+    Overflow,
+}

@@ -1,0 +1,109 @@
+//! Commands, files and ports, as requests to a sandbox's agent.
+
+mod failure;
+mod files;
+mod processes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use failure::{ended, unexpected};
+use futures_util::StreamExt;
+use stockade_api::{Result, SandboxId};
+use stockade_runtime::link::{Closed, Link, Stream};
+use stockade_runtime::{Tunnel, WORKSPACE};
+use stockade_wire::{Event, Identity, Request};
+
+use crate::ByteStream;
+use crate::template::DEFAULT_USER;
+
+/// Stopping does not wait longer than this for an agent to write down its processes.
+const SAVE_WITHIN: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Guest {
+    id: SandboxId,
+    link: Arc<Link>,
+    has_workspace: bool,
+}
+
+impl Guest {
+    pub fn new(id: SandboxId, link: Option<Arc<Link>>, has_workspace: bool) -> Result<Self> {
+        Ok(Self { link: link.ok_or_else(|| ended(&id))?, id, has_workspace })
+    }
+
+    pub async fn is_busy(&self) -> bool {
+        self.link.has_streams() || matches!(self.link.ask(&Request::Activity).await, Ok(Event::Activity { busy: true }))
+    }
+
+    /// Lets its processes' output and status outlast a stop.
+    pub async fn save(&self) {
+        if !matches!(tokio::time::timeout(SAVE_WITHIN, self.tell(Request::Save)).await, Ok(Ok(()))) {
+            tracing::warn!(sandbox = self.id.as_str(), "cannot keep the records of a stopped sandbox's processes");
+        }
+    }
+
+    pub async fn connect(&self, port: u16, wait: Duration) -> Result<Tunnel> {
+        Ok(Tunnel::new(self.begin(&Request::Connect { port, wait_ms: wait.as_millis() as u64 }).await?.stream))
+    }
+
+    /// A folder as the agent takes it: a relative one starts where commands do.
+    pub fn folder(&self, cwd: Option<String>) -> Option<String> {
+        let base = self.has_workspace.then(|| format!("/{WORKSPACE}"));
+        match cwd {
+            Some(cwd) if cwd.starts_with(['/', '~']) => Some(cwd),
+            Some(cwd) => Some(format!("{}/{cwd}", base.as_deref().unwrap_or("~"))),
+            None => base,
+        }
+    }
+
+    fn identity(&self, user: Option<String>, cwd: Option<String>) -> Identity {
+        Identity { user: user.unwrap_or_else(|| DEFAULT_USER.into()), cwd: self.folder(cwd) }
+    }
+
+    async fn open(&self, request: &Request) -> Result<Stream> {
+        self.link.open(request).await.map_err(|Closed| ended(&self.id))
+    }
+
+    async fn begin(&self, request: &Request) -> Result<Begun> {
+        let mut stream = self.open(request).await?;
+        match stream.event().await {
+            Ok(Event::Started { pid, size }) => Ok(Begun { pid, size, stream }),
+            other => Err(unexpected(&self.id, other)),
+        }
+    }
+
+    async fn tell(&self, request: Request) -> Result<()> {
+        self.expect_done(self.link.ask(&request).await)
+    }
+
+    /// Sends `content` while watching for the answer, which may come before all of it has gone.
+    async fn feed(&self, mut stream: Stream, mut content: ByteStream) -> Result<()> {
+        let input = stream.input();
+        let send = async {
+            while let Some(chunk) = content.next().await {
+                if input.write(&chunk?).await.is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        let sent: Result<()> = tokio::select! {
+            sent = send => sent,
+            answer = stream.event() => return self.expect_done(answer),
+        };
+        sent?;
+        input.end();
+        self.expect_done(stream.event().await)
+    }
+
+    fn expect_done(&self, answer: std::result::Result<Event, Closed>) -> Result<()> {
+        if matches!(answer, Ok(Event::Done)) { Ok(()) } else { Err(unexpected(&self.id, answer)) }
+    }
+}
+
+struct Begun {
+    pid: i32,
+    size: Option<u64>,
+    stream: Stream,
+}
