@@ -196,7 +196,14 @@ impl Setting {
 impl ExecOptions {
     pub fn manner(&self) -> Manner {
         let display = if self.json { Display::Json } else { Display::Exact(None) };
-        Manner { passes_stdin: self.interactive, has_terminal: self.tty, can_resume: true, is_code: false, display }
+        Manner {
+            passes_stdin: self.interactive,
+            has_terminal: self.tty,
+            can_resume: true,
+            is_code: false,
+            is_onlooker: false,
+            display,
+        }
     }
 
     pub fn request(self) -> ExecRequest {

@@ -89,11 +89,12 @@ enum Escape {
 impl Escape {
     /// What to pass on, or nothing once the sequence is whole.
     fn filter(&mut self, bytes: &[u8]) -> Option<Vec<u8>> {
-        let mut passed = Vec::new();
+        // Nobody types more than the sequence within one read.
+        let (mut passed, is_pasted) = (Vec::new(), bytes.len() > 3);
         for &byte in bytes {
             let plain = if b"\r\n".contains(&byte) { Self::AtLineStart } else { Self::InLine };
             match (std::mem::replace(self, plain), byte) {
-                (Self::AtLineStart, b'~') => *self = Self::AfterTilde,
+                (Self::AtLineStart, b'~') if !is_pasted => *self = Self::AfterTilde,
                 (Self::AfterTilde, b'd') => return None,
                 (Self::AfterTilde, b'~') => passed.push(b'~'),
                 (Self::AfterTilde, _) => passed.extend([b'~', byte]),
@@ -110,9 +111,14 @@ mod tests {
 
     #[test]
     fn only_the_whole_sequence_at_a_lines_start_leaves() {
-        let filter =
-            |keys: &str| Escape::default().filter(keys.as_bytes()).map(|bytes| String::from_utf8(bytes).unwrap());
-        assert_eq!([filter("~d"), filter("ls\r~d")], [None, None]);
-        assert_eq!(filter("cd ~d\r~/bin\r~~d").unwrap(), "cd ~d\r~/bin\r~d");
+        let filter = |keys: &str, at_once: usize| {
+            let mut escape = Escape::default();
+            let passed: Option<Vec<Vec<u8>>> =
+                keys.as_bytes().chunks(at_once).map(|bytes| escape.filter(bytes)).collect();
+            passed.map(|passed| String::from_utf8(passed.concat()).unwrap())
+        };
+        assert_eq!([filter("~d", 2), filter("ls\r~d", 1)], [None, None]);
+        assert_eq!(filter("cd ~d\r~/bin\r~~d", 1).unwrap(), "cd ~d\r~/bin\r~d");
+        assert_eq!(filter("~~~\r~d", 9).unwrap(), "~~~\r~d");
     }
 }

@@ -26,6 +26,8 @@ pub struct Manner {
     /// Whether the command outlives its stream, so that a cut one may be taken up again and a terminal left.
     pub can_resume: bool,
     pub is_code: bool,
+    /// The command was running already, so only Ctrl-C is passed on, and nothing else that ends this process ends it.
+    pub is_onlooker: bool,
     pub display: Display,
 }
 
@@ -68,7 +70,7 @@ pub async fn join(
         started = &mut start => started?,
         Some(number) = signals.next() => {
             // The request is on its way, and its command must not run on unseen.
-            if let Ok(Ok((remote, ..))) = tokio::time::timeout(GRACE, start).await {
+            if !manner.is_onlooker && let Ok(Ok((remote, ..))) = tokio::time::timeout(GRACE, start).await {
                 signals::send(&remote, stop).await;
             }
             return Ok(killed_by(number));
@@ -86,7 +88,7 @@ pub async fn join(
             Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ending::GaveUp(Ok(killed_by(SIGPIPE))),
             Err(error) => Ending::GaveUp(Err(print::cannot_write(&error))),
         },
-        ending = signals::forward(&remote, signals, may_leave, manner.is_code) => ending,
+        ending = signals::forward(&remote, signals, &manner) => ending,
         ending = feeding.run(&remote) => ending,
         never = terminal::follow_size(&remote), if manner.has_terminal => match never {},
     };
@@ -111,7 +113,9 @@ pub async fn join(
             Ok(ExitCode::SUCCESS)
         }
         Ending::GaveUp(result) => {
-            signals::send(&remote, stop).await;
+            if !manner.is_onlooker {
+                signals::send(&remote, stop).await;
+            }
             result
         }
     }

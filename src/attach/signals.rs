@@ -8,7 +8,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use stockade_client::RemoteProcess;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Ending;
+use super::{Ending, Manner};
 
 // These have the same numbers on every Unix.
 const SIGHUP: i32 = 1;
@@ -41,20 +41,15 @@ pub async fn send(remote: &RemoteProcess, number: i32) {
     let _ = tokio::time::timeout(GRACE, remote.signal(number)).await;
 }
 
-/// Returns only for a terminal that has hung up, for code whose client must go, or if the command outlasts being killed.
-pub async fn forward(
-    remote: &RemoteProcess,
-    mut signals: BoxStream<'static, i32>,
-    may_leave: bool,
-    is_code: bool,
-) -> Ending {
+/// Returns only for a terminal that has hung up, for a signal that is not passed on, or if the command outlasts being killed.
+pub async fn forward(remote: &RemoteProcess, mut signals: BoxStream<'static, i32>, manner: &Manner) -> Ending {
     let mut interrupts: Vec<Instant> = Vec::new();
     let last = loop {
         let Some(number) = signals.next().await else { return std::future::pending().await };
-        if number == SIGHUP && may_leave {
+        if number == SIGHUP && manner.has_terminal && manner.can_resume {
             return Ending::Left;
         }
-        if number != SIGINT && is_code {
+        if number != SIGINT && (manner.is_code || manner.is_onlooker) {
             return Ending::GaveUp(Ok(killed_by(number)));
         }
         interrupts.retain(|at| at.elapsed() < IMPATIENCE);

@@ -34,8 +34,14 @@ impl Args {
         }
         let has_terminal = process.tty.is_some();
         let passes_stdin = self.interactive || (has_terminal && std::io::stdin().is_terminal());
-        let manner =
-            Manner { passes_stdin, has_terminal, can_resume: true, is_code: false, display: Display::Exact(None) };
+        let manner = Manner {
+            passes_stdin,
+            has_terminal,
+            can_resume: true,
+            is_code: false,
+            is_onlooker: true,
+            display: Display::Exact(None),
+        };
         join(&client, remote.stream(from, true), from, manner).await
     }
 }

@@ -46,6 +46,7 @@ impl Args {
             has_terminal: false,
             can_resume: self.sandbox.is_some(),
             is_code: true,
+            is_onlooker: false,
             display,
         };
         match self.sandbox {

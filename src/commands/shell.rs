@@ -24,6 +24,7 @@ impl Args {
             has_terminal: true,
             can_resume: true,
             is_code: false,
+            is_onlooker: false,
             display: Display::Exact(None),
         };
         attach(&client, client.exec_stream(&self.id, &request), manner).await

@@ -66,7 +66,12 @@ fn a_download_writes_through_no_link_that_an_earlier_one_brought() {
     stockade.stdout(&id, "rm out/*; mkdir out/folder; echo new | tee out/file > out/folder/file");
     assert!(stockade.refused(&["cp", &format!("{id}:out"), "."]).contains("symlink"));
     assert!(stockade.refused(&["cp", &format!("{id}:out/folder"), "out"]).contains("symlink"));
+    for from in ["out/folder/.", "out/file"] {
+        assert!(stockade.refused(&["cp", &format!("{id}:{from}"), "out/folder"]).contains("symlink"));
+    }
     assert_eq!(bash(&stockade, "cat outside/* out/file"), "keptnew\n");
+    stockade.ok(&["cp", &format!("{id}:out/file"), "out/folder/"]);
+    assert_eq!(bash(&stockade, "cat outside/*"), "new\n");
 }
 
 #[test]
@@ -82,6 +87,7 @@ fn what_cannot_be_copied_is_named_and_hangs_nothing() {
         ("ID:b", ".", "secret"),
         ("ID:missing", ".", "No such file"),
         ("fifo", "ID:", "not a file"),
+        ("ID:a/file", "fifo", "in its place"),
         ("missing", "ID:", "No such file"),
         ("a", "ID:/sys", "Read-only"),
         ("a", "b", "exactly one side"),
@@ -91,7 +97,7 @@ fn what_cannot_be_copied_is_named_and_hangs_nothing() {
     }
     let archive = format!("/sandboxes/{id}/files/archive?path=in");
     let climbing = stockade.program("tar").args(["-cP", "a/../a/file"]).output().unwrap().stdout;
-    for body in [&climbing[..], b"no archive"] {
+    for body in [&climbing[..], b"no archive", b"\x1f\x8b\x08"] {
         Response::of(&mut stockade.curl("PUT", &archive), body).error(400, "invalid_request");
     }
 }

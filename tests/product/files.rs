@@ -81,6 +81,7 @@ fn paths_and_symlinks_resolve_inside_the_sandbox() {
         let url = format!("/sandboxes/{id}/files?path={path}");
         stockade.request("GET", &url, "").error(404, "path_not_found");
         stockade.request("PUT", &url, "guest").expect(204);
+        stockade.stdout(&id, &format!("test -L link && rm {}", planted.display()));
     }
     assert_eq!(std::fs::read_to_string(planted).unwrap(), "host");
 }
@@ -169,7 +170,10 @@ fn listings_come_in_order_by_pages_and_name_any_file() {
     assert_eq!(paths("path=~/link"), "/home/user/link/b /home/user/link/d.py");
     assert_eq!(paths("path=.&glob=**/*.py"), ".e.py a/b/c.py a/d.py");
     assert_eq!(paths("path=/tmp&glob=/home/*/a/*.%7Bpy,rs%7D"), "/home/user/a/d.py");
-    assert_eq!(stockade.ok(&["file", "glob", &id, "missing/*"]), "");
+    assert_eq!(
+        ["missing/*", "~/a/*.py"].map(|glob| stockade.ok(&["file", "glob", &id, glob])),
+        ["", "/home/user/a/d.py\n"]
+    );
 
     let listed: Value = serde_json::from_str(&stockade.ok(&["file", "ls", "--json", &id])).unwrap();
     let odd = listed["items"].as_array().unwrap().last().unwrap()["raw_path"].as_str().unwrap();
@@ -213,7 +217,8 @@ fn moving_and_removing_lose_nothing_unasked() {
     stockade.stdout(&id, "ln -s f lower/l; chmod 710 lower/f; echo a > a; echo b > b");
     let post = |query: &str| stockade.request("POST", &format!("/sandboxes/{id}/files/move?{query}"), "");
     post("path=a&to=b").error(409, "path_exists");
-    post("path=lower&to=lower/inside").error(400, "invalid_request");
+    post("path=lower&to=lower/in/side").error(400, "invalid_request");
+    post("path=a&to=folder/").error(400, "invalid_request");
     post("path=a&to=b&overwrite=true").expect(204);
     stockade.ok(&["file", "mv", &id, "lower", "renamed"]);
     stockade.ok(&["file", "mv", &id, "renamed", "/tmp/new/place"]);

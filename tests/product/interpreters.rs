@@ -143,3 +143,34 @@ fn matplotlib_gives_a_picture_and_pandas_a_table() {
     ]);
     assert!(std::fs::read(stockade.path("out/result-1.png")).unwrap().starts_with(b"\x89PNG"));
 }
+
+#[test]
+fn a_timeout_ends_the_calls_own_descendants_and_no_others() {
+    let (stockade, earlier, own) = (Stockade::running(), unique_sleep(), unique_sleep());
+    let id = stockade.create(&[]);
+    code(&stockade, &id, "python", &format!("import os, subprocess; subprocess.Popen(['sleep', '{earlier}'])"));
+    let late = stockade.exec(&id, json!({ "code": format!("os.system('setsid sleep {own} & sleep 600'); subprocess.run(['sleep', '600'])"), "timeout_s": 1 }));
+    assert_eq!((&late["timed_out"], processes_with(&earlier).len()), (&json!(true), 1));
+    wait_for("its own have gone", || processes_with(&own).is_empty());
+}
+
+#[test]
+fn a_call_stays_work_and_keeps_its_timeout_through_a_restart() {
+    let stockade = Stockade::running();
+    let id = stockade.create(&["--idle", "2"]);
+    let route = format!("/sandboxes/{id}/exec");
+    let mut call = stockade.lines(
+        "POST",
+        &format!("{route}/stream"),
+        r#"{"code": "x = 42; import time; time.sleep(600)", "timeout_s": 10}"#,
+    );
+    assert_eq!(call.next()["type"], "started");
+    stockade.end_server(Signal::KILL);
+    let expiry = stockade.inspect(&id)["expires_at"].clone();
+    wait_for("the idle time has been renewed", || stockade.inspect(&id)["expires_at"] != expiry);
+    stockade.request("POST", &route, r#"{"code": "x = 1", "timeout_s": 0.1}"#).error(409, "context_busy");
+    let abandoned =
+        stockade.curl("POST", &route).args(["--max-time", "0.5", "-d", r#"{"code": "x = 2"}"#]).status().unwrap();
+    assert!(!abandoned.success());
+    assert_eq!(code(&stockade, &id, "python", "x")["value"], "42");
+}

@@ -264,3 +264,29 @@ fn binary_output_is_flagged_and_stays_readable() {
     let logs = stockade.output(&["logs", "--stdout-offset", "7", &id, result["process"].as_str().unwrap()]);
     assert!(logs.stdout == stockade.output(&["file", "read", &id, "copy"]).stdout && logs.stdout.len() == 100_000);
 }
+
+#[test]
+fn an_onlooker_neither_ends_a_detached_command_nor_holds_it_for_good() {
+    let stockade = Stockade::with_config("pool = 0\nmax_process_output = \"1M\"");
+    let id = stockade.create(&[]);
+    let process = stockade.detach(&id, "until [ -e go ]; do echo tick; sleep 0.01; done; head -c 50M /dev/zero");
+    let look = || {
+        let mut client = stockade.command(&["attach", &id, &process]).stdout(Stdio::piped()).spawn().unwrap();
+        client.stdout.as_mut().unwrap().read_exact(&mut [0; 4]).map(|()| client).unwrap()
+    };
+    let (mut closed, mut ended, mut stalled) = (look(), look(), look());
+    drop(closed.stdout.take());
+    signal(ended.id(), Signal::TERM);
+    assert_eq!([closed.wait().unwrap().code(), ended.wait().unwrap().code()], [Some(141), Some(143)]);
+    stockade.stdout(&id, "touch go");
+    stockade.ok(&["wait", &id, &process]);
+    stalled.kill().and_then(|()| stalled.wait()).unwrap();
+}
+
+#[test]
+fn output_that_passes_through_a_process_substitution_is_kept() {
+    let stockade = Stockade::running();
+    let id = stockade.create(&[]);
+    // The wait for it is brief, so a busy host may miss it.
+    wait_for("it is kept", || stockade.sh(&id, "exec > >(sleep 0.005; cat); echo hello")["stdout"] == "hello\n");
+}

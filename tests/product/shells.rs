@@ -92,13 +92,17 @@ fn no_command_hangs_a_shell_or_loses_its_state() {
         ("echo 'unclosed", 2, ""),
         ("false; echo not", 1, ""),
         ("kill -9 $$", 137, ""),
+        ("pkill -f no-such-server || echo alive", 0, "alive\n"),
         ("", 0, ""),
     ] {
         assert_eq!(shell.run(command), (code, stdout.into()), "{command}");
     }
-    assert_eq!(shell.send(json!({ "command": "while :; do :; done", "timeout_s": 0.2 }))["timed_out"], true);
-    let last = shell.send(json!({ "command": "echo ok $PWD $A $B $C" }));
-    assert_eq!([&last["stdout"], &last["stderr"]], ["ok /tmp kept too also\n", ""]);
+    assert_eq!(shell.send(json!({ "command": "D=even; while :; do :; done", "timeout_s": 1 }))["timed_out"], true);
+    let doomed = unique_sleep();
+    let late = shell.send(json!({ "command": format!("E=now; sleep {doomed}"), "timeout_s": 1 }));
+    assert!(late["exit_code"] == 124 && processes_with(&doomed).is_empty());
+    let last = shell.send(json!({ "command": "echo ok $PWD $A $B $C $D $E" }));
+    assert_eq!([&last["stdout"], &last["stderr"]], ["ok /tmp kept too also even now\n", ""]);
     assert_eq!(processes_with(&nap).len(), 1);
 }
 
@@ -110,9 +114,20 @@ fn a_calls_own_variables_and_a_detached_commands_changes_do_not_stay() {
     shell.run("export B=shell");
     let call = json!({ "command": "echo $A $B $C; D=changed", "env": { "A": "1", "B": "2", "C": "3", "D": "4" }, "cwd": "/tmp" });
     assert_eq!(shell.send(call)["stdout"], "1 2 3\n");
+    assert_eq!(
+        shell.send(
+            json!({ "command": "ps -ww -eo args | grep -c 'sec[r]et'; env | grep -c ^__", "env": { "S": "secret" } })
+        )["stdout"],
+        "0\n0\n"
+    );
+    std::thread::scope(|scope| {
+        scope.spawn(|| shell.run("touch waiting; until [ -e go ]; do sleep 0.01; done"));
+        shell.run("until [ -e waiting ]; do sleep 0.01; done; D=$D,beside");
+        stockade.stdout(&id, "touch /tmp/go");
+    });
     let detached = shell.send(json!({ "command": "echo $B; B=detached", "detach": true }));
     assert_eq!(stockade.ok(&["logs", "-f", &id, detached["process"].as_str().unwrap()]), "shell\n");
-    assert_eq!(shell.run("echo $A $B ${C-unset} $D $PWD").1, "sandbox shell unset changed /tmp\n");
+    assert_eq!(shell.run("echo $A $B ${C-unset} $D $PWD").1, "sandbox shell unset changed,beside /tmp\n");
 }
 
 #[test]

@@ -5,11 +5,11 @@ use serde_json::json;
 use crate::harness::*;
 
 /// A tmux server of the test's own, with one window that runs `sh`.
-struct Tmux<'a>(&'a Stockade);
+struct Tmux<'a>(&'a Stockade, String);
 
 impl<'a> Tmux<'a> {
     fn start(stockade: &'a Stockade) -> Self {
-        let tmux = Self(stockade);
+        let tmux = Self(stockade, format!("tmux-{}.sock", fastrand::u64(..)));
         tmux.run(&["new-session", "-d", "-x", "100", "-y", "30", "PS1='host> ' sh"]);
         tmux.shows("host>");
         tmux
@@ -17,10 +17,7 @@ impl<'a> Tmux<'a> {
 
     fn run(&self, arguments: &[&str]) -> String {
         let mut tmux = self.0.program("tmux");
-        tmux.args(["-u", "-f", "/dev/null", "-S", "tmux.sock"])
-            .args(arguments)
-            .env("SHELL", "/bin/sh")
-            .env("S", binary());
+        tmux.args(["-u", "-f", "/dev/null", "-S", &self.1]).args(arguments).env("SHELL", "/bin/sh").env("S", binary());
         success(tmux.env_remove("TMUX").output().unwrap())
     }
 
@@ -48,7 +45,7 @@ impl<'a> Tmux<'a> {
 
 impl Drop for Tmux<'_> {
     fn drop(&mut self) {
-        let _ = self.0.program("tmux").args(["-S", "tmux.sock", "kill-server"]).output();
+        let _ = self.0.program("tmux").args(["-S", &self.1, "kill-server"]).output();
     }
 }
 

@@ -23,6 +23,7 @@ pub enum Code {
     ProcessNotFound,
     ProcessEnded,
     StdinClosed,
+    ContextBusy,
     PathNotFound,
     PathExists,
     PermissionDenied,
@@ -63,7 +64,7 @@ impl Code {
             NotFound | SandboxNotFound | WorkspaceNotFound | ProcessNotFound | PathNotFound => 404,
             MethodNotAllowed => 405,
             NameTaken | IdempotencyConflict | SandboxNotRunning | ProcessLimit | ProcessEnded | StdinClosed
-            | PathExists | FolderNotEmpty | NoMatch | AmbiguousMatch => 409,
+            | ContextBusy | PathExists | FolderNotEmpty | NoMatch | AmbiguousMatch => 409,
             TooLarge => 413,
             QuotaExceeded | ServerFull | TooManyConnections => 429,
             Internal => 500,

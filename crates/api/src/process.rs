@@ -26,6 +26,9 @@ pub struct Process {
     /// The name of an interpreter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub context: Option<String>,
+    /// An interpreter is running code.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub busy: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tty: Option<TerminalSize>,
     /// It was started so, or its client left before its end.

@@ -12,7 +12,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use rustix::fs::{AtFlags, Mode, OFlags, linkat, mkdirat, openat, renameat, statat, symlinkat, unlinkat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, linkat, mkdirat, openat, renameat, statat, symlinkat, unlinkat};
 use rustix::io::Errno;
 use tar::{Entry, EntryType};
 
@@ -37,22 +37,32 @@ struct Stamp(u32, u64);
 struct Unpacker<'a> {
     target: &'a Target<'a>,
     root: OwnedFd,
-    /// The folders that did not exist. They are stamped last, since they may be read-only.
-    made: BTreeMap<PathBuf, Option<Stamp>>,
+    /// Folders are stamped last, since they may be read-only.
+    stamps: BTreeMap<PathBuf, Stamp>,
     entries: u64,
 }
 
 impl Target<'_> {
-    pub fn unpack(&self, archive: impl Read) -> io::Result<()> {
-        let made = (!self.folder.exists()).then(|| (PathBuf::new(), None)).into_iter().collect();
+    pub fn unpack(&self, mut archive: impl Read) -> io::Result<()> {
+        let mut start = Vec::new();
+        archive.by_ref().take(3).read_to_end(&mut start)?;
+        if start == b"\x1f\x8b\x08" {
+            return Err(invalid("the archive is compressed; pass it through `gunzip` first"));
+        }
+        let archive = start.chain(archive);
+        let is_new = !self.folder.exists();
         fs::create_dir_all(self.folder.components().as_path()).map_err(at(self.folder))?;
         let root = rustix::fs::open(self.folder, FOLDER, Mode::empty()).map_err(at(self.folder))?;
-        let mut unpacker = Unpacker { target: self, root, made, entries: 0 };
+        let mut unpacker = Unpacker { target: self, root, stamps: BTreeMap::new(), entries: 0 };
         each_entry(archive, |error| invalid(format_args!("{:?}", error.to_string())), |entry| unpacker.apply(entry))?;
-        for (path, stamp) in std::mem::take(&mut unpacker.made).into_iter().rev() {
-            if let Some(stamp) = stamp {
-                let parts: Vec<&OsStr> = path.iter().collect();
-                unpacker.enter(&parts).and_then(|folder| stamp.apply(&folder.into())).map_err(at(&path))?;
+        // The target keeps its own mode if it was there, and so does a folder that is another user's.
+        for (path, stamp) in std::mem::take(&mut unpacker.stamps).into_iter().rev() {
+            let parts: Vec<&OsStr> = path.iter().collect();
+            if is_new || !parts.is_empty() {
+                match unpacker.enter(&parts).and_then(|folder| stamp.apply(&folder.into())) {
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                    stamped => stamped.map_err(at(&path))?,
+                }
             }
         }
         Ok(())
@@ -87,14 +97,23 @@ impl Unpacker<'_> {
         let kind = header.entry_type();
         if kind == EntryType::Directory {
             self.enter(parts)?;
-            if let Some(made) = self.made.get_mut(&parts.iter().collect::<PathBuf>()) {
-                *made = Some(stamp);
-            }
+            self.stamps.insert(parts.iter().collect(), stamp);
+            return Ok(());
+        }
+        if matches!(kind, EntryType::Fifo | EntryType::Char | EntryType::Block) {
             return Ok(());
         }
         let (name, above) = parts.split_last().ok_or_else(|| invalid("the archive's root is not a folder"))?;
         let folder = self.enter(above)?;
-        let draft = draft_name(statat(&folder, *name, AtFlags::SYMLINK_NOFOLLOW).is_err());
+        let old =
+            statat(&folder, *name, AtFlags::SYMLINK_NOFOLLOW).map(|old| FileType::from_raw_mode(old.st_mode)).ok();
+        if old.is_some_and(|old| !matches!(old, FileType::RegularFile | FileType::Symlink)) {
+            return Err(io::Error::new(
+                io::ErrorKind::AlreadyExists,
+                "a folder, FIFO, socket or device is in its place",
+            ));
+        }
+        let draft = draft_name(old.is_none());
         let placed =
             self.draft(entry, &folder, &draft, stamp).and_then(|()| Ok(renameat(&folder, &draft, &folder, *name)?));
         // Renaming one link of a file onto another leaves both.
@@ -104,7 +123,7 @@ impl Unpacker<'_> {
         placed
     }
 
-    fn draft(&mut self, entry: &mut Entry<impl Read>, folder: &OwnedFd, draft: &str, stamp: Stamp) -> io::Result<()> {
+    fn draft(&self, entry: &mut Entry<impl Read>, folder: &OwnedFd, draft: &str, stamp: Stamp) -> io::Result<()> {
         let link = || entry.link_name().ok().flatten().ok_or_else(|| invalid("a link has no target"));
         match entry.header().entry_type() {
             EntryType::Symlink => Ok(symlinkat(&*link()?, folder, draft)?),
@@ -119,19 +138,18 @@ impl Unpacker<'_> {
                 let mut file = File::from(openat(folder, draft, flags, Mode::RUSR | Mode::WUSR)?);
                 copy(entry, &mut file).and_then(|_| stamp.apply(&file))
             }
-            _ => Err(invalid("it is a device, FIFO or sparse file")),
+            _ => Err(invalid("it is a sparse file, or of an unknown kind")),
         }
     }
 
     /// Opens a folder below the root, and makes what is missing of it.
-    fn enter(&mut self, parts: &[&OsStr]) -> io::Result<OwnedFd> {
+    fn enter(&self, parts: &[&OsStr]) -> io::Result<OwnedFd> {
         let mut folder = self.root.try_clone()?;
-        for (depth, part) in parts.iter().enumerate() {
+        for part in parts {
             let open = || openat(&folder, *part, FOLDER | OFlags::NOFOLLOW, Mode::empty());
             folder = match open() {
                 Err(Errno::NOENT) => {
                     mkdirat(&folder, *part, Mode::from_bits_truncate(0o755))?;
-                    self.made.insert(parts[..=depth].iter().collect(), None);
                     open()?
                 }
                 Err(Errno::NOTDIR | Errno::LOOP) => {

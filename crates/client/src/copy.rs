@@ -91,11 +91,18 @@ impl Copy {
 
     /// The sandbox has no say in the name of the copy, and nothing lands outside it.
     pub async fn download(&self, from: &Path, to: &Path) -> Result<()> {
-        let is_folder = self.files.stat(&self.at(from)).await?.kind == FileType::Folder;
-        let Place { folder, name } = place(from, is_folder, to, to.is_dir());
-        // An earlier copy may have left a symlink of that name.
-        if is_folder && folder != to && folder.components().as_path().is_symlink() {
-            return Err(local(io::Error::other(format!("{folder:?} is a symlink, so nothing is put below it"))));
+        let kind = self.files.stat(&self.at(from)).await?.kind;
+        // An earlier copy may have left a symlink there. Only a final `/` says to follow one, and then this is false.
+        let is_link = to.is_symlink();
+        let Place { folder, name } = place(from, kind == FileType::Folder, to, to.is_dir() && !is_link);
+        let is_inner_link = name.is_none() && folder != to && folder.is_symlink();
+        if (is_link && kind != FileType::Symlink) || is_inner_link {
+            let message =
+                format!("{:?} is a symlink, so nothing is copied through it", if is_link { to } else { &folder });
+            return Err(Error::invalid(
+                message,
+                "remove it; or if you trust where it leads, write it with a final `/`",
+            ));
         }
         let mut reply = self.files.read_archive(&self.at(from)).await?;
         self.progress.total.store(reply.estimated_size.unwrap_or(0), Relaxed);

@@ -76,7 +76,7 @@ impl Control {
             let (operation, record) = control.enter(&caller, place, &job).await?;
             let (id, process) = (record.id.clone(), job.process().clone());
             let started = async {
-                drop(control.start_job(record, job).await?);
+                drop(control.start_job(control.ensure_running(record).await?, job).await?);
                 control.worker.process(&id, process.as_str()).await
             };
             let started = started.await;
@@ -172,7 +172,13 @@ impl Control {
 
     async fn relay(&self, record: SandboxRecord, job: Job, events: &Sender) -> Result<Outcome> {
         let (id, process, is_command) = (record.id.clone(), job.process().clone(), matches!(job, Job::Command(..)));
-        let (mut output, feeding) = self.start_job(record, job).await?;
+        let record = self.ensure_running(record).await?;
+        let (mut output, feeding) = tokio::select! {
+            biased;
+            started = self.start_job(record, job) => started?,
+            // Code that is still waiting for its turn does not run for nobody.
+            () = events.closed(), if !is_command => return Err(Error::invalid("the client has gone", "send it again")),
+        };
         let forward = async {
             loop {
                 match output.next().await.ok_or_else(status_lost)?? {
@@ -202,7 +208,6 @@ impl Control {
         record: SandboxRecord,
         job: Job,
     ) -> Result<(stockade_worker::Events, Option<JoinHandle<()>>)> {
-        let record = self.ensure_running(record).await?;
         match job.inside(&record) {
             Job::Cell(cell) => Ok((self.worker.evaluate(&record.id, cell).await?, None)),
             Job::Command(command, stdin) => {

@@ -114,6 +114,10 @@ impl Agent {
         if let Some(key) = stream.started() {
             self.table.abandon(key);
         }
+        // Half a call is none.
+        if let Some(interpreter) = stream.calling().and_then(|key| self.table.get_mut(key)) {
+            interpreter.call = None;
+        }
     }
 
     fn receive(&mut self) {
@@ -200,6 +204,11 @@ impl Agent {
                 let key = self.table.find(&process)?;
                 self.table.get(key).map_or(Ok(()), Process::running)?;
                 Stream::feeder(key, close)
+            }
+            Request::Call { process, mark, timeout_ms } => {
+                let key = self.table.find(&process)?;
+                self.table.begin_call(key, mark, timeout_ms)?;
+                Stream::caller(key)
             }
             Request::Connect { .. } if self.streams.values().filter(|it| it.is_tunnel()).count() >= MAX_TUNNELS => {
                 let why = format_args!("{MAX_TUNNELS} connections to ports are open, which is the limit");

@@ -123,6 +123,7 @@ fn prepare(start: &Start, user: &User, cwd: &Path) -> Result<Command, Failure> {
     let mut env = BTreeMap::from(own);
     env.extend(start.terminal.map(|_| ("TERM", "xterm-256color")));
     env.extend(start.env.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+    let mut for_shell = Vec::new();
     let argv = match (&start.program, &start.shell) {
         (Program::Prompt, _) => {
             let is_usable = !user.shell.ends_with("/nologin") && !user.shell.ends_with("/false");
@@ -137,14 +138,14 @@ fn prepare(start: &Start, user: &User, cwd: &Path) -> Result<Command, Failure> {
                 Program::Prompt => String::new(),
             };
             // A detached command may end long after others, and must not take their changes back.
-            let arguments = shell::arguments(named, text, env.keys().copied(), is_bash(), !start.detached)?;
+            for_shell = shell::variables(named, text, env.keys().copied(), is_bash(), !start.detached)?;
             let unspellable = named.env.iter().filter(|(name, _)| !shell::is_identifier(name));
             env.extend(unspellable.map(|(name, value)| (name.as_str(), value.as_str())));
-            [vec![any_shell()], arguments].concat()
+            vec![any_shell(), "-c".into(), shell::BOOTSTRAP.into()]
         }
     };
     let mut command = Command::new(argv.first().map_or("", String::as_str));
-    command.args(argv.iter().skip(1)).env_clear().envs(env);
+    command.args(argv.iter().skip(1)).env_clear().envs(env).envs(for_shell);
     Ok(command)
 }
 

@@ -29,16 +29,17 @@ impl Census {
     }
 
     pub fn threads_below(&self, keeper: Pid) -> u64 {
-        let below = self.below(keeper);
+        let below = self.below(keeper, &BTreeSet::new());
         self.0.iter().filter(|entry| below.contains(&entry.pid)).map(|entry| entry.threads).sum()
     }
 
-    fn below(&self, keeper: Pid) -> BTreeSet<i32> {
+    /// Leaves out the `spared`, and all below them.
+    pub fn below(&self, keeper: Pid, spared: &BTreeSet<i32>) -> BTreeSet<i32> {
         let (keeper, mut found) = (keeper.as_raw_nonzero().get(), BTreeSet::new());
         loop {
             let before = found.len();
             for entry in &self.0 {
-                if entry.parent == keeper || found.contains(&entry.parent) {
+                if (entry.parent == keeper || found.contains(&entry.parent)) && !spared.contains(&entry.pid) {
                     found.insert(entry.pid);
                 }
             }
@@ -70,7 +71,8 @@ pub fn kill_all(keeper: Pid) -> bool {
         // Stopped processes keep their places under the process limit, so a fork bomb cannot refill while it is cleared.
         let mut stopped = BTreeSet::new();
         loop {
-            let fresh: Vec<i32> = Census::take().below(keeper).difference(&stopped).copied().collect();
+            let fresh: Vec<i32> =
+                Census::take().below(keeper, &BTreeSet::new()).difference(&stopped).copied().collect();
             for &pid in &fresh {
                 let _ = signal(pid, libc::SIGSTOP);
             }

@@ -3,6 +3,7 @@
 //! It is static, so it runs in any image, and has one thread, so it may fork freely. The host does not trust it.
 
 mod agent;
+mod call;
 mod child;
 mod descendants;
 mod files;

@@ -8,8 +8,9 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 use rustix::process::Pid;
-use stockade_wire::{Event, Failure, FailureKind, MAX_DATA, Program, Size, Start, Status};
+use stockade_wire::{Event, Exit, Failure, FailureKind, MAX_DATA, Program, Size, Start, Status};
 
+use crate::call::Call;
 use crate::child::{ChildPipes, Report, Task};
 use crate::keeper::Keeper;
 use crate::limits::Reading;
@@ -20,6 +21,7 @@ use crate::terminal;
 const SHOWN_CHARACTERS: usize = 200;
 /// More than the kernel buffers for a terminal.
 const TERMINAL_BYTES: u64 = 1 << 20;
+const WIDE_PIPE: usize = 1 << 20;
 const RETYPE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -49,13 +51,21 @@ pub struct Process {
     pub before: Reading,
     /// Whether it was seen using up the process limit just before it was killed.
     pub was_crowding: bool,
+    /// Its first process has ended so, and what that left behind has until then to finish writing.
+    pub ending: Option<(Exit, Instant)>,
     pub end: Option<Event>,
+    pub call: Option<Call>,
+    /// A named shell, which should get to write down its state before a timeout kills it.
+    pub has_state: bool,
+    /// Started detached, so no reader may hold it back for long.
+    pub is_unattended: bool,
     /// A file operation that may be killed at any moment.
     pub only_reads: bool,
     is_prompt: bool,
     /// Whether its input ends with the stream that started it.
     input_is_starters: bool,
     outputs: [Option<OwnedFd>; 2],
+    is_widened: [bool; 2],
     reports: Option<OwnedFd>,
     report_text: Vec<u8>,
 }
@@ -72,9 +82,8 @@ impl Process {
             Task::Command(start) => start.stdin || start.terminal.is_some(),
             Task::File { operation, .. } => operation.takes_input(),
         };
-        if start.is_none() {
-            let bulk = if has_input { Some(&stdin) } else { outputs[0].as_ref() };
-            let _ = bulk.map(|pipe| fcntl_setpipe_size(pipe, 4 * MAX_DATA));
+        if start.is_none() && has_input {
+            let _ = fcntl_setpipe_size(&stdin, WIDE_PIPE);
         }
         keeper.assign(task, &ChildPipes { stdio, reports: child_reports })?;
         let began = Instant::now();
@@ -87,6 +96,8 @@ impl Process {
             deadline: start.and_then(|start| began.checked_add(Duration::from_millis(start.timeout_ms?))),
             before,
             only_reads: matches!(task, Task::File { operation, .. } if operation.only_reads()),
+            has_state: start.is_some_and(|start| start.shell.is_some() && !start.detached),
+            is_unattended: start.is_some_and(|start| start.detached && start.context.is_none()),
             is_prompt: start.is_some_and(|start| start.program == Program::Prompt),
             input_is_starters: start.is_none_or(|start| !start.detached && start.terminal.is_none()),
             outputs,
@@ -108,7 +119,13 @@ impl Process {
             Some(_) => return None,
             None => None,
         };
-        Some(Status { pid: self.pid()?, output: offsets(self.output.end()), exit, ..self.command.clone()? })
+        Some(Status {
+            pid: self.pid()?,
+            output: offsets(self.output.end()),
+            exit,
+            busy: self.call.is_some(),
+            ..self.command.clone()?
+        })
     }
 
     pub fn pid(&self) -> Option<i32> {
@@ -125,11 +142,24 @@ impl Process {
         self.command.is_some() && self.end.is_none()
     }
 
-    /// An interpreter, or a shell at its prompt, is not at work. The host knows when it gives them some.
+    /// An interpreter between calls, or a shell at its prompt, is not at work.
     pub fn is_at_work(&self) -> bool {
-        let waits = self.command.as_ref().is_some_and(|command| command.context.is_some())
-            || (self.is_prompt && self.terminal().and_then(terminal::foreground) == self.pid());
-        self.is_running_command() && !waits
+        let is_interpreter = self.command.as_ref().is_some_and(|command| command.context.is_some());
+        // After `exec`, the same process is another program.
+        let is_shell = |pid| std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name.ends_with(b"sh\n"));
+        let is_in_front = |pid| self.terminal().and_then(terminal::foreground) == Some(pid);
+        let is_at_prompt = self.is_prompt && self.pid().is_some_and(|pid| is_in_front(pid) && is_shell(pid));
+        self.is_running_command() && !is_at_prompt && (!is_interpreter || self.call.is_some())
+    }
+
+    /// When it next needs attention.
+    pub fn next_wake(&self) -> Option<Instant> {
+        let interrupt = self.call.as_ref().and_then(|call| call.next_interrupt);
+        [self.deadline, self.close_again_at, interrupt, self.ending.map(|(_, at)| at)].into_iter().flatten().min()
+    }
+
+    pub fn has_open_output(&self) -> bool {
+        self.outputs.iter().any(Option::is_some)
     }
 
     pub fn is_detached(&self) -> bool {
@@ -188,6 +218,11 @@ impl Process {
         if self.end.is_none() {
             self.output.push(which, bytes);
         }
+        self.call.take_if(|call| which == 1 && call.ends_with(bytes));
+        // With more room in a pipe that it has filled, a program and the agent wake each other less often.
+        if bytes.len() == MAX_DATA && !std::mem::replace(&mut self.is_widened[which], true) {
+            let _ = self.outputs[which].as_ref().map(|pipe| fcntl_setpipe_size(pipe, WIDE_PIPE));
+        }
         Vec::new()
     }
 
@@ -206,7 +241,7 @@ impl Process {
             }
         }
         (self.end, self.stdin, self.reports, self.reusable) = (Some(end), None, None, None);
-        (self.deadline, self.close_again_at) = (None, None);
+        (self.deadline, self.close_again_at, self.ending, self.call) = (None, None, None, None);
     }
 
     pub fn close_pipes(&mut self) {

@@ -14,18 +14,21 @@ use stockade_wire::{Failure, NamedShell};
 use crate::files::failed;
 
 /// Variables that the shell keeps for itself.
-const OWN: &str = "__stockade_*|BASH|BASH[OP]*|BASH_[ACLRSV]*|BASH_EXECUTION_STRING|BASH_MONOSECONDS|COLUMNS|COMP_WORDBREAKS|\
-                   DIRSTACK|EPOCH*SECONDS|EPOCHREALTIME|EUID|FUNCNAME|GROUPS|HISTCMD|LINENO|LINES|OPTIND|PIPESTATUS|PPID|\
+const OWN: &str = "__stockade_*|BASH|BASH[OP]*|BASH_[ACLRSV]*|BASH_EXECUTION_STRING|BASH_MONOSECONDS|COMP_WORDBREAKS|\
+                   DIRSTACK|EPOCH*SECONDS|EPOCHREALTIME|EUID|FUNCNAME|GROUPS|HISTCMD|LINENO|OPTIND|PIPESTATUS|PPID|\
                    PWD|RANDOM|SECONDS|SHELLOPTS|SHLVL|SRANDOM|TERM|UID|_";
 
-/// The arguments after the shell's own name. `inherited` names the variables that it is started with.
-pub fn arguments<'a>(
+/// What the shell is started with. All else comes in variables, which other users cannot read and `pkill -f` does not match.
+pub const BOOTSTRAP: &str = r#"eval "$__stockade_0""#;
+
+/// `inherited` names the variables that the shell is started with otherwise.
+pub fn variables<'a>(
     named: &NamedShell,
     command: String,
     inherited: impl Iterator<Item = &'a str>,
     is_bash: bool,
     keeps_state: bool,
-) -> Result<Vec<String>, Failure> {
+) -> Result<Vec<(String, String)>, Failure> {
     let folder = state_folder();
     own_folder(&folder).map_err(failed("keep the shell's state in", &folder))?;
     let (mut note, mut apply, mut undo, mut unchanged) = <(String, String, String, String)>::default();
@@ -33,7 +36,7 @@ pub fn arguments<'a>(
     for (index, (name, _)) in given.clone().enumerate() {
         let (new, had, old) =
             (format!("__stockade_new{index}"), format!("__stockade_had{index}"), format!("__stockade_old{index}"));
-        let _ = write!(note, "{new}=${{{}}}; ", index + 3);
+        let _ = write!(note, "{new}=$__stockade_{0}; unset __stockade_{0}; ", index + 3);
         let _ = write!(apply, r#"{had}=${{{name}+1}} {old}=${{{name}-}}; export {name}="${new}"; "#);
         let _ = write!(
             undo,
@@ -52,21 +55,26 @@ pub fn arguments<'a>(
         let _ = write!(unchanged, "unset {base}; ");
     }
     let (prepare, dump) = if is_bash { ("shopt -s expand_aliases; ", bash_dump()) } else { ("", POSIX_DUMP.into()) };
-    let options = if is_bash { "$SHELLOPTS" } else { "$-" };
+    let (options, read) = if is_bash { ("$SHELLOPTS", "<") } else { ("$-", "command -p cat ") };
     let enter = if named.moves { r#"__stockade_folder=$__stockade_start; "# } else { "" };
     let saved = if keeps_state { "" } else { "1" };
+    // A call that changes nothing writes nothing, so that it takes back nothing of one that ran beside it.
     // One line, so that the command's own lines count from 1, and all of it is parsed before an alias could apply.
     let script = format!(
-        r#"__stockade_file=$1 __stockade_command=$2 __stockade_start=$PWD __stockade_saved={saved}; {note} set --;
+        r#"__stockade_file=$__stockade_1 __stockade_command=$__stockade_2 __stockade_start=$PWD __stockade_saved={saved};
+        unset __stockade_0 __stockade_1 __stockade_2; {note}
         __stockade_folder=$PWD __stockade_options= __stockade_trace=; {prepare}
         __stockade_save() {{
             __stockade_set={options}; set +eux; [ ! "$__stockade_saved" ] || return 0; __stockade_saved=1;
-            (set -- "$__stockade_file"; unset -f __stockade_save; __stockade_folder=$PWD;
-                {{ {undo} {unchanged} {dump}; }} >|"$1.$$" && command -p mv -f "$1.$$" "$1" ||
-                {{ command -p rm -f "$1.$$"; exit 1; }}
-            ) || echo "stockade: cannot keep the shell's state; is the disk full?" >&3;
+            (set -- "$__stockade_file" "$__stockade_loaded"; unset -f __stockade_save; unset __stockade_loaded;
+                __stockade_folder=$PWD; __stockade_state=$({undo} {unchanged} {dump}) || exit;
+                [ "$__stockade_state" = "$2" ] || {{
+                    command printf '%s\n' "$__stockade_state" >|"$1.$$" && command -p mv -f "$1.$$" "$1";
+                }} || {{ command -p rm -f "$1.$$"; exit 1; }}
+            ) || echo "stockade: cannot keep the shell's state; the disk may be full, or a variable too long" >&3;
         }};
-        [ ! -f "$__stockade_file" ] || . "$__stockade_file"; {enter} {apply}
+        __stockade_loaded=; [ ! -f "$__stockade_file" ] || __stockade_loaded=$({read}"$__stockade_file");
+        eval "$__stockade_loaded"; {enter} {apply}
         trap '{{ __stockade_save; }} 3>&2 2>/dev/null' EXIT;
         __stockade_back=${{OLDPWD-}}; command cd -- "$__stockade_folder" 2>/dev/null || {{
             echo "stockade: the shell's folder $__stockade_folder is gone, so this command did not run; it is now in $PWD" >&2;
@@ -77,8 +85,8 @@ pub fn arguments<'a>(
         {{ __stockade_status=$?; __stockade_save; }} 3>&2 2>/dev/null; exit "$__stockade_status""#
     );
     let file = folder.join(&named.name).with_added_extension("state").to_string_lossy().into_owned();
-    let front = ["-c".into(), script.replace('\n', " "), if is_bash { "bash" } else { "sh" }.into(), file, command];
-    Ok(front.into_iter().chain(given.map(|(_, value)| value.clone())).collect())
+    let values = [script.replace('\n', " "), file, command].into_iter().chain(given.map(|(_, value)| value.clone()));
+    Ok(values.enumerate().map(|(index, value)| (format!("__stockade_{index}"), value)).collect())
 }
 
 /// Options for parsing come before the functions that need them, and aliases after all that they could change.
@@ -86,7 +94,7 @@ fn bash_dump() -> String {
     let names: String =
         ('A'..='Z').chain('a'..='z').chain(['_']).map(|first| format!(r#" "${{!{first}@}}""#)).collect();
     format!(
-        r#"builtin shopt -p; builtin umask -p; builtin declare -f;
+        r#"builtin shopt -p; builtin shopt -u nocasematch; builtin umask -p; builtin declare -f;
         for __stockade_name in{names}; do
             case $__stockade_name in {OWN}) ;; *) builtin declare -p "$__stockade_name";; esac;
         done;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, WaitOptions, wait};
 use stockade_wire::{Boot, Event, Exit, Failure, FailureKind, MAX_DATA, Status};
 
+use crate::call::Call;
 use crate::child::{Report, Task, start_failure};
 use crate::descendants::{self, Census};
 use crate::history::{self, History};
@@ -21,6 +22,10 @@ pub type Key = u64;
 const MAX_ALIVE: usize = 256;
 /// How often to look for a fork bomb among the children that finished commands left behind.
 const PATROL: Duration = Duration::from_secs(1);
+/// How long a command's leftover processes get to close its output, as a `tee` that it wrote through is about to.
+const LAST_WORDS: Duration = Duration::from_millis(40);
+/// How long a named shell gets to write down its state at a timeout.
+const SAVING: Duration = Duration::from_millis(250);
 
 pub struct Table {
     boot: Boot,
@@ -120,6 +125,14 @@ impl Table {
         Ok(self.next_key)
     }
 
+    pub fn begin_call(&mut self, key: Key, mark: String, timeout_ms: Option<u64>) -> Result<(), Failure> {
+        let Some(process) = self.get_mut(key) else { return Ok(()) };
+        process.running()?;
+        process.call =
+            process.keeper.zip(process.pid()).map(|(keeper, pid)| Call::begin(mark, timeout_ms, keeper, pid));
+        Ok(())
+    }
+
     pub fn signal(&mut self, key: Key, signal: i32) -> Result<(), Failure> {
         let Some(process) = self.get(key) else { return Ok(()) };
         if signal == libc::SIGKILL && process.keeper.is_some() {
@@ -127,6 +140,12 @@ impl Table {
             return Ok(());
         }
         process.running()?;
+        if let (libc::SIGINT, Some(call), Some(keeper), Some(pid)) =
+            (signal, &process.call, process.keeper, process.pid())
+        {
+            call.interrupt(keeper, pid, signal);
+            return Ok(());
+        }
         // On a terminal, these go where their keys would send them.
         let is_typed = [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP].contains(&signal);
         let group = process.terminal().filter(|_| is_typed).and_then(terminal::foreground).or(process.pid());
@@ -170,8 +189,15 @@ impl Table {
                     if let Some(keeper) = process.reusable.take().filter(|_| is_free) {
                         (process.keeper, self.spare_keeper) = (None, Some(keeper));
                     }
+                    if !is_free && process.timed_out {
+                        self.kill(key);
+                    } else if !is_free && exit.signal.is_none() && process.has_open_output() {
+                        (process.ending, process.deadline) = (Some((exit, Instant::now() + LAST_WORDS)), None);
+                        continue;
+                    }
                     exit
                 }
+                Report::KeeperLost if process.ending.is_some() => continue,
                 Report::KeeperLost => {
                     let _ = process.pid().map(|group| descendants::signal(-group, libc::SIGKILL));
                     Exit { signal: Some(libc::SIGKILL as u8), ..Exit::default() }
@@ -186,28 +212,36 @@ impl Table {
         // A reader may turn out to have stalled.
         let is_clogged = self.processes.values().any(|it| it.is_running_command() && it.output.is_clogged());
         let recheck = is_clogged.then(|| Instant::now() + STALL / 4);
-        self.processes
-            .values()
-            .flat_map(|it| [it.deadline, it.close_again_at])
-            .flatten()
-            .chain(patrol)
-            .chain(recheck)
-            .min()
+        self.processes.values().filter_map(Process::next_wake).chain(patrol).chain(recheck).min()
     }
 
     pub fn keep_time(&mut self) {
         let now = Instant::now();
-        let due = self.iter().filter(|(_, process)| process.deadline.is_some_and(|deadline| deadline <= now));
-        for key in due.map(|(key, _)| key).collect::<Vec<_>>() {
-            if let Some(process) = self.get_mut(key) {
-                (process.deadline, process.timed_out) = (None, true);
+        let is_due = |at: Option<Instant>| at.is_some_and(|at| at <= now);
+        let (mut doomed, mut ended) = (Vec::new(), Vec::new());
+        for (&key, process) in &mut self.processes {
+            if is_due(process.deadline) {
+                let may_save = process.has_state && !process.timed_out;
+                let is_saving =
+                    may_save && process.pid().is_some_and(|pid| descendants::signal(pid, libc::SIGTERM).is_ok());
+                (process.deadline, process.timed_out) = (is_saving.then(|| now + SAVING), true);
+                doomed.extend((!is_saving).then_some(key));
             }
-            self.kill(key);
+            if let (Some(keeper), Some(pid)) = (process.keeper, process.pid())
+                && let Some(call) = process.call.as_mut().filter(|call| is_due(call.next_interrupt))
+                && call.time_out(keeper, pid)
+            {
+                doomed.push(key);
+            }
+            if is_due(process.close_again_at) {
+                process.close_input();
+            }
+            ended.extend(
+                process.ending.filter(|(_, at)| *at <= now || !process.has_open_output()).map(|(exit, _)| (key, exit)),
+            );
         }
-        self.processes
-            .values_mut()
-            .filter(|it| it.close_again_at.is_some_and(|at| at <= now))
-            .for_each(Process::close_input);
+        doomed.into_iter().for_each(|key| self.kill(key));
+        ended.into_iter().for_each(|(key, exit)| self.end(key, exit));
         if now >= self.last_patrol + PATROL {
             self.patrol();
         }
@@ -223,7 +257,7 @@ impl Table {
             let readers = readers.unwrap_or_default();
             // Someone at a terminal must not have to wait for a backlog after Ctrl-C.
             readers.iter_mut().for_each(|reader| reader.paces |= process.has_terminal());
-            process.output.heed(readers);
+            process.output.heed(readers, process.is_unattended);
             if is_over || process.output.has_whole_block() {
                 pending.push((key, is_over));
             }

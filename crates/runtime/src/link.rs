@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use stockade_wire::{
     Event, Frame, Kind, MAX_DATA, MAX_FROM_GUEST, OLDEST_VERSION, Offsets, Request, VERSION, WINDOW, cost,
@@ -21,7 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// How many requests and input frames may wait to be written.
 const QUEUED: usize = 32;
 
-type Outgoing = (Vec<u8>, Option<OwnedSemaphorePermit>);
+/// A frame, or its header and its payload.
+type Outgoing = (Vec<u8>, Bytes, Option<OwnedSemaphorePermit>);
 
 #[derive(Debug, PartialEq)]
 pub enum Item {
@@ -137,7 +138,7 @@ impl Shared {
     fn send(&self, place: Option<OwnedSemaphorePermit>, put: impl FnOnce(&mut Vec<u8>)) {
         let mut bytes = Vec::new();
         put(&mut bytes);
-        let _ = self.outgoing.send((bytes, place));
+        let _ = self.outgoing.send((bytes, Bytes::new(), place));
     }
 
     fn close(&self) {
@@ -220,8 +221,8 @@ async fn read_frames(shared: &Shared, mut reader: OwnedReadHalf) -> io::Result<(
 }
 
 async fn write_frames(mut writer: OwnedWriteHalf, mut pending: mpsc::UnboundedReceiver<Outgoing>) -> io::Result<()> {
-    while let Some((bytes, _place)) = pending.recv().await {
-        tokio::time::timeout(PATIENCE, writer.write_all(&bytes)).await??;
+    while let Some((bytes, payload, _place)) = pending.recv().await {
+        tokio::time::timeout(PATIENCE, writer.write_all_buf(&mut Buf::chain(bytes.as_slice(), payload))).await??;
     }
     Ok(())
 }
@@ -285,11 +286,13 @@ pub struct Input {
 
 impl Input {
     /// Waits while the process is not reading.
-    pub async fn write(&self, bytes: &[u8]) -> Result<(), Closed> {
-        for part in bytes.chunks(MAX_DATA) {
+    pub async fn write(&self, mut bytes: Bytes) -> Result<(), Closed> {
+        while !bytes.is_empty() {
+            let part = bytes.split_to(bytes.len().min(MAX_DATA));
             self.credit.acquire_many(cost(part.len()) as u32).await.map_err(|_| Closed)?.forget();
             let place = self.shared.queue.clone().acquire_owned().await.map_err(|_| Closed)?;
-            self.shared.send(Some(place), |out| Frame::put(out, Kind::Input, self.id, part));
+            let _ =
+                self.shared.outgoing.send((Frame::header(Kind::Input, self.id, part.len()).into(), part, Some(place)));
         }
         Ok(())
     }

@@ -52,9 +52,9 @@ impl AsyncWrite for Tunnel {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         ready!(self.as_mut().poll_flush(context))?;
         let input = self.input.clone().ok_or(io::ErrorKind::BrokenPipe)?;
-        let part = bytes[..bytes.len().min(MAX_DATA)].to_vec();
+        let part = Bytes::copy_from_slice(&bytes[..bytes.len().min(MAX_DATA)]);
         let count = part.len();
-        self.sending = Some(Box::pin(async move { input.write(&part).await }));
+        self.sending = Some(Box::pin(async move { input.write(part).await }));
         if let Poll::Ready(Err(error)) = self.poll_flush(context) {
             return Poll::Ready(Err(error));
         }

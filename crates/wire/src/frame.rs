@@ -101,11 +101,14 @@ impl<'a> Frame<'a> {
         self.payload.first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes) as usize)
     }
 
+    pub fn header(kind: Kind, stream: u32, length: usize) -> [u8; HEADER] {
+        let ([s0, s1, s2, s3], [l0, l1, l2, l3]) = (stream.to_le_bytes(), (length as u32).to_le_bytes());
+        [kind as u8, s0, s1, s2, s3, l0, l1, l2, l3]
+    }
+
     pub fn put(out: &mut Vec<u8>, kind: Kind, stream: u32, payload: &[u8]) {
         out.reserve(HEADER + payload.len());
-        out.push(kind as u8);
-        out.extend_from_slice(&stream.to_le_bytes());
-        out.extend_from_slice(&(payload.len() as u32).to_le_bytes());
+        out.extend_from_slice(&Self::header(kind, stream, payload.len()));
         out.extend_from_slice(payload);
     }
 

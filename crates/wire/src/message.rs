@@ -20,6 +20,9 @@ pub enum Request {
     Wait { process: String },
     /// Passes the stream's input to the process. Gets `Done` once all of it is written.
     Input { process: String, close: bool },
+    /// Like `Input`, for an interpreter. It is at work until `mark` comes on its standard error, and interrupted after
+    /// the timeout.
+    Call { process: String, mark: String, timeout_ms: Option<u64> },
     /// Signals the process group; `SIGKILL` ends every descendant. Gets `Done`.
     Signal { process: String, signal: i32 },
     /// Gets `Done`.
@@ -112,6 +115,8 @@ pub struct Status {
     pub terminal: Option<Size>,
     /// It was started so, or the stream that started it left before its end.
     pub detached: bool,
+    /// An interpreter is in a call.
+    pub busy: bool,
     pub started_at_ms: u64,
     /// How much it has written.
     pub output: Offsets,

@@ -112,9 +112,11 @@ impl Report {
                 format!("target {target_mb_s:.0}: {}", verdict(rate.met)),
             ]
         });
-        let loopback = ["  loopback socket copy".into(), format!("{loopback_mb_s:.0}"), String::new()];
+        let baselines =
+            [("  loopback socket copy", loopback_mb_s), ("  local file write", self.transfers.local_write_mb_s)];
+        let baselines = baselines.map(|(name, mb_s)| [name.into(), format!("{mb_s:.0}"), String::new()]);
         print::line("")?;
-        print::table([&format!("TRANSFER ({mib} MiB)"), "MB/S", "RESULT"], rates.chain([loopback]))?;
+        print::table([&format!("TRANSFER ({mib} MiB)"), "MB/S", "RESULT"], rates.chain(baselines))?;
         print::line(format_args!(
             "\nthe server's memory grew by {server_growth_mib:.1} MiB meanwhile; target {target_growth_mib}: {}",
             verdict(growth_met)

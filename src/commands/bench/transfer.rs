@@ -22,6 +22,8 @@ const TARGET_GROWTH_MIB: f64 = 32.0;
 pub struct Transfers {
     pub mib: u64,
     pub loopback_mb_s: f64,
+    /// A plain write of a new file on the host, which no upload can beat. No target depends on it.
+    pub local_write_mb_s: f64,
     /// The lower of 400 and half of the loopback copy.
     pub target_mb_s: f64,
     pub rates: Vec<Rate>,
@@ -47,6 +49,7 @@ pub async fn measure(server: &Server, mib: u64) -> Result<Transfers> {
     let chunks = bytes as usize / CHUNK;
 
     let loopback = async || copy_over_loopback(&chunk, chunks).map_err(Error::internal);
+    let local_write = async || write_locally(&chunk, chunks).map_err(Error::internal);
     let upload = async || {
         let content = stream::iter(std::iter::repeat_n(chunk.clone(), chunks).map(Ok));
         files.write(&Write { path: path.clone(), ..Write::default() }, content).await.map(|()| bytes)
@@ -70,6 +73,7 @@ pub async fn measure(server: &Server, mib: u64) -> Result<Transfers> {
         }
     };
 
+    let local_write_mb_s = rate(bytes, local_write()).await?;
     let (before, mut rounds) = (memory_mib(server.pid, "VmRSS:")?, Vec::new());
     let remove = ExecRequest { command: Some(format!("rm {FILE}; sync -f /tmp")), ..ExecRequest::default() };
     for _ in 0..ROUNDS {
@@ -94,6 +98,7 @@ pub async fn measure(server: &Server, mib: u64) -> Result<Transfers> {
     Ok(Transfers {
         mib,
         loopback_mb_s: median(0),
+        local_write_mb_s,
         target_mb_s,
         rates: rates
             .map(|(measure, which)| Rate { measure, mb_s: median(which), met: median(which) >= target_mb_s })
@@ -124,6 +129,11 @@ fn copy_over_loopback(chunk: &[u8], chunks: usize) -> io::Result<u64> {
         }
         Ok(total)
     })
+}
+
+fn write_locally(chunk: &[u8], chunks: usize) -> io::Result<u64> {
+    let mut file = tempfile::tempfile_in(crate::connect::data_dir().map_err(io::Error::other)?)?;
+    (0..chunks).try_for_each(|_| file.write_all(chunk)).map(|()| (chunks * chunk.len()) as u64)
 }
 
 fn memory_mib(pid: u32, key: &str) -> Result<f64> {

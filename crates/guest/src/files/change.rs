@@ -29,22 +29,26 @@ fn erase(path: &Path, recursive: bool) -> io::Result<()> {
 
 /// `to` is the new path, not a folder to move into. The folders above it are made.
 pub fn rename(from: &Path, to: &Path, overwrite: bool) -> Result {
+    let must_be_folder = to.as_os_str().as_encoded_bytes().ends_with(b"/");
     let (from, to) = (&itself(from), &itself(to));
     let flags = if overwrite { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
     let put = |from: &Path| renameat_with(CWD, from, CWD, to, flags).map_err(io::Error::from);
+    let invalid = |why| Err(io::Error::new(ErrorKind::InvalidInput, why));
     let moved = || {
-        fs::symlink_metadata(from)?;
+        if !fs::symlink_metadata(from)?.is_dir() && must_be_folder {
+            return invalid("give the whole new path, with the file's name");
+        }
+        let source = fs::canonicalize(from.with_file_name("."))?;
+        let above = to.ancestors().skip(1).find_map(|folder| fs::canonicalize(folder.join(".")).ok());
+        if above.is_some_and(|above| above.starts_with(source.join(from.file_name().unwrap_or_default()))) {
+            return invalid("a folder cannot go inside itself");
+        }
+        access(&source, Access::WRITE_OK)?;
         fs::create_dir_all(to.parent().unwrap_or(to))?;
         match put(from) {
             // Between overlays; and without root, for any folder of a template or workspace.
             Err(error) if error.kind() == ErrorKind::CrossesDevices => {}
             result => return result,
-        }
-        let real_folder = |path: &Path| fs::canonicalize(path.with_file_name("."));
-        let source = real_folder(from)?;
-        access(&source, Access::WRITE_OK)?;
-        if real_folder(to)?.starts_with(source.join(from.file_name().unwrap_or_default())) {
-            return Err(io::Error::new(ErrorKind::InvalidInput, "a folder cannot go inside itself"));
         }
         let draft = to.with_file_name(draft_name(fs::symlink_metadata(to).is_err()));
         copy(from, &draft).and_then(|()| put(&draft)).inspect_err(|_| drop(erase(&draft, true)))?;

@@ -38,6 +38,7 @@ pub fn run(path: &FilePath, operation: &FileOperation, user: &User, started: imp
         FileOperation::Edit { old, new, all } => edit::edit(path, old.as_bytes(), new.as_bytes(), *all),
         FileOperation::Stat => list::stat(path),
         FileOperation::List { depth, glob, after, limit } => {
+            let glob = glob.as_ref().map(|glob| user.expand(glob.as_ref()).to_string_lossy().into_owned());
             list::list(path, *depth, glob.as_deref(), after.as_ref().map(resolve).as_deref(), *limit)
         }
         FileOperation::Search(search) => search::search(path, search),

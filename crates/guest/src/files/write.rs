@@ -1,19 +1,22 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
 use stockade_archive::{copy, draft_name};
 
 use super::{Result, failed, not_a_file};
 
+/// The kernel's limit.
+const MAX_LINKS: usize = 40;
+
 /// Replaces the file, all or nothing, and makes its folders. Unless a mode is given, it keeps its own.
 pub fn replace(path: &Path, mode: Option<u32>, content: impl Read) -> Result {
     let failed = failed::<io::Error>("write", path);
     let (target, old) = match fs::canonicalize(path) {
         Ok(target) => (target, Some(fs::metadata(path).map_err(&failed)?)),
-        Err(error) if error.kind() == ErrorKind::NotFound => (std::path::absolute(path).map_err(&failed)?, None),
+        Err(error) if error.kind() == ErrorKind::NotFound => (beyond_links(path).map_err(&failed)?, None),
         Err(error) => return Err(failed(error)),
     };
     let names_a_file = target.file_name().is_some() && !path.as_os_str().as_encoded_bytes().ends_with(b"/");
@@ -40,4 +43,12 @@ pub fn replace(path: &Path, mode: Option<u32>, content: impl Read) -> Result {
         let _ = fs::remove_file(&draft_path);
         failed(error)
     })
+}
+
+/// Where a file that does not exist goes: the path may be a symlink that leads nowhere yet.
+fn beyond_links(path: &Path) -> io::Result<PathBuf> {
+    let targets = std::iter::successors(Some(path.to_owned()), |link| {
+        Some(link.with_file_name(".").join(fs::read_link(link).ok()?))
+    });
+    std::path::absolute(targets.take(MAX_LINKS).last().unwrap_or_default())
 }

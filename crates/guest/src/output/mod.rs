@@ -78,13 +78,16 @@ impl Output {
         Some((which, self.spools[which].read(at[which], left.min(BLOCK as u64) as usize, arena)))
     }
 
-    /// Notes what the readers still need. While one waits for more, another that has stalled may lose its place.
-    pub fn heed(&mut self, readers: &[Reader]) {
+    /// Notes what the readers still need. One that has stalled may lose its place while another waits for more, or if
+    /// the process is meant to run without any.
+    pub fn heed(&mut self, readers: &[Reader], is_unattended: bool) {
         let end = self.end();
         let waits = |reader: &Reader| (0..2).all(|which| end[which].saturating_sub(reader.at[which]) < BEHIND);
         let someone_waits = readers.iter().any(waits);
         for (which, spool) in self.spools.iter_mut().enumerate() {
-            let served = readers.iter().filter(|it| !someone_waits || waits(it) || it.moved.elapsed() < STALL);
+            let served = readers
+                .iter()
+                .filter(|it| !(someone_waits || is_unattended) || waits(it) || it.moved.elapsed() < STALL);
             spool.needed_from = served.map(|reader| reader.at[which]).min();
         }
         self.is_ahead = !someone_waits && readers.iter().any(|reader| reader.paces);
@@ -117,7 +120,7 @@ impl Output {
 
     /// For output that is complete and has no reader.
     pub fn seal(&mut self, arena: &mut Arena, make_room: &mut dyn FnMut(&mut Arena) -> bool) {
-        self.heed(&[]);
+        self.heed(&[], false);
         self.store_from(SMALL + 1, arena, usize::MAX, make_room);
         self.spools.iter_mut().for_each(|spool| spool.shrink_to(SMALL));
     }
@@ -194,7 +197,7 @@ mod tests {
                 if rng.bool() {
                     assert_eq!(step(&output, &mut at, &mut arena), 0);
                 }
-                output.heed(&[Reader { at, paces: false, moved: Instant::now() }]);
+                output.heed(&[Reader { at, paces: false, moved: Instant::now() }], false);
                 output.store(&mut arena, BUDGET, &mut |_| false);
                 assert!(output.blocks() <= BUDGET && output.spools.iter().all(|it| it.in_memory() < 4 * BLOCK));
             }
@@ -209,7 +212,7 @@ mod tests {
         for _ in 0..100 {
             assert!(!output.is_held_back());
             write(&mut output, 0, BLOCK as u64);
-            output.heed(&[stalled, Reader { at: output.end(), ..stalled }]);
+            output.heed(&[stalled, Reader { at: output.end(), ..stalled }], false);
             output.store(&mut arena, BUDGET, &mut |_| false);
         }
         let skips: Vec<u64> = (0..BUDGET).map(|_| step(&output, &mut stalled.at, &mut arena) / BLOCK as u64).collect();

@@ -35,6 +35,7 @@ enum Job {
     Feed {
         key: Key,
         then_close: bool,
+        is_call: bool,
     },
     /// Bytes that are known already, and how many of them are sent.
     Reply(Vec<u8>, usize),
@@ -91,7 +92,16 @@ impl Stream {
     }
 
     pub fn feeder(key: Key, then_close: bool) -> Self {
-        Self::new(Job::Feed { key, then_close }, true)
+        Self::new(Job::Feed { key, then_close, is_call: false }, true)
+    }
+
+    pub fn caller(key: Key) -> Self {
+        Self::new(Job::Feed { key, then_close: false, is_call: true }, true)
+    }
+
+    /// The interpreter whose call it has yet to deliver.
+    pub fn calling(&self) -> Option<Key> {
+        self.process().filter(|_| matches!(self.job, Job::Feed { is_call: true, .. }))
     }
 
     pub fn reply(bytes: Vec<u8>) -> Self {
@@ -167,7 +177,7 @@ impl Stream {
                 table.with_arena(*key).and_then(|(process, arena)| watch.pump(process, arena, &mut outlet))
             }
             Job::Wait(key) => table.get(*key).and_then(|process| process.end.clone()),
-            Job::Feed { key, then_close } => {
+            Job::Feed { key, then_close, .. } => {
                 self.feed.as_mut().and_then(|feed| feed_process(feed, table, *key, *then_close, &mut outlet))
             }
             Job::Reply(bytes, sent) => {

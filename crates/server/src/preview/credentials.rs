@@ -31,12 +31,10 @@ impl Credentials {
         let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).trim().to_owned();
         let mut key = headers.get(KEY_HEADER).map(text);
         tokens.extend(headers.get(TOKEN_HEADER).map(text));
-        rewrite(headers, AUTHORIZATION, |value| {
-            let ours = text(&value).rsplit(' ').next().filter(|word| ApiKey::parse(word).is_some()).map(String::from);
-            let kept = ours.is_none().then_some(value);
-            key = key.take().or(ours);
-            kept
-        });
+        key = key.or_else(|| headers.get_all(AUTHORIZATION).iter().find_map(key_in));
+        let with_key: Vec<HeaderName> =
+            headers.iter().filter(|(_, value)| key_in(value).is_some()).map(|it| it.0.clone()).collect();
+        with_key.into_iter().for_each(|name| rewrite(headers, name, |value| key_in(&value).is_none().then_some(value)));
         let mut cookies = Vec::new();
         rewrite(headers, COOKIE, |value| {
             let (rest, found) = without_token(value.as_bytes(), b';');
@@ -51,6 +49,15 @@ impl Credentials {
         cookies.truncate(MAX_TOKENS);
         Ok(Self { key, tokens, cookies })
     }
+}
+
+/// A key by itself, after a scheme, or as either half of Basic credentials.
+fn key_in(value: &HeaderValue) -> Option<String> {
+    let (scheme, word) = value.to_str().ok().map(|text| text.trim().rsplit_once(' ').unwrap_or(("", text)))?;
+    let basic =
+        scheme.trim().eq_ignore_ascii_case("basic").then(|| base64_simd::forgiving_decode_to_vec(word.as_bytes()).ok());
+    let text = basic.flatten().map_or(word.into(), |decoded| String::from_utf8_lossy(&decoded).into_owned());
+    text.split(':').find(|part| ApiKey::parse(part).is_some()).map(String::from)
 }
 
 /// The list without the token's pairs, and their values.
@@ -105,6 +112,8 @@ mod tests {
                 .header(AUTHORIZATION, "Basic abc")
                 .header(REFERER, "http://host/?stockade_token=T")
                 .header("Stockade-Port", "1")
+                .header("X-API-Key", key)
+                .header(AUTHORIZATION, format!("Basic {}", base64_simd::STANDARD.encode_to_string(format!("{key}:"))))
                 .body(())
                 .unwrap();
             let taken = Credentials::take_from(&mut request).unwrap();

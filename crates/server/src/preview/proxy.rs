@@ -1,5 +1,7 @@
 //! Passes a request to the program on a port, and its reply back, as they come.
 
+use std::time::Duration;
+
 use axum::body::{Body, HttpBody};
 use axum::http::{HeaderMap, HeaderValue, Request, StatusCode, Version, header};
 use axum::response::Response;
@@ -8,9 +10,12 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use stockade_api::{Code, Error, Result, SandboxId};
 use stockade_control::{Control, Pass};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio_util::sync::CancellationToken;
 
 const BUFFER: usize = 64 * 1024;
+/// A client that has ended its side may as well have gone, so from then on the program may be silent only this long.
+const SILENCE: Duration = Duration::from_secs(60);
 
 /// One client connection's connection to a port. It lasts no longer, so a program sees connections as its clients make
 /// them, and one that serves a single connection at a time is not held up by a pool.
@@ -108,6 +113,30 @@ fn no_answer(why: impl std::fmt::Display) -> Error {
 }
 
 /// Joins two connections until both have ended.
-pub async fn splice(mut a: impl AsyncRead + AsyncWrite + Unpin, mut b: impl AsyncRead + AsyncWrite + Unpin) {
-    let _ = tokio::io::copy_bidirectional_with_sizes(&mut a, &mut b, BUFFER, BUFFER).await;
+pub async fn splice(client: impl AsyncRead + AsyncWrite, program: impl AsyncRead + AsyncWrite) {
+    let ((from_client, mut to_client), (from_program, mut to_program)) =
+        (tokio::io::split(client), tokio::io::split(program));
+    let has_sent_all = CancellationToken::new();
+    let up = async {
+        tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER, from_client), &mut to_program).await?;
+        has_sent_all.cancel();
+        to_program.shutdown().await
+    };
+    let down = async {
+        let mut from_program = BufReader::with_capacity(BUFFER, from_program);
+        loop {
+            let is_abandoned = async { (has_sent_all.cancelled().await, tokio::time::sleep(SILENCE).await) };
+            let bytes = tokio::select! {
+                bytes = from_program.fill_buf() => bytes?,
+                _ = is_abandoned => &[],
+            };
+            if bytes.is_empty() {
+                return to_client.shutdown().await;
+            }
+            to_client.write_all(bytes).await.and(to_client.flush().await)?;
+            let count = bytes.len();
+            from_program.consume(count);
+        }
+    };
+    let _ = tokio::try_join!(up, down);
 }

@@ -82,7 +82,7 @@ impl Guest {
         let input = stream.input();
         let send = async {
             while let Some(chunk) = content.next().await {
-                if input.write(&chunk?).await.is_err() {
+                if input.write(chunk?).await.is_err() {
                     break;
                 }
             }

@@ -75,6 +75,11 @@ impl Guest {
         self.feed(self.open(&Request::Input { process: process.into(), close }).await?, input).await
     }
 
+    /// The interpreter is at work until `mark` comes on its standard error.
+    pub async fn call(&self, process: &str, input: ByteStream, mark: String, timeout_ms: Option<u64>) -> Result<()> {
+        self.feed(self.open(&Request::Call { process: process.into(), mark, timeout_ms }).await?, input).await
+    }
+
     pub async fn signal(&self, process: &str, signal: i32) -> Result<()> {
         self.tell(Request::Signal { process: process.into(), signal }).await
     }
@@ -120,6 +125,7 @@ impl Guest {
             command: cut(status.command),
             user: cut(status.user),
             context: status.context.map(cut),
+            busy: status.busy,
             tty: status.terminal.map(|Size { cols, rows }| TerminalSize { cols, rows }),
             detached: status.detached,
             started_at: Timestamp::from_millisecond(status.started_at_ms as i64).unwrap_or_default(),

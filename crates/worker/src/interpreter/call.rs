@@ -10,14 +10,11 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::marks::{Marks, Message, Part};
+use super::marks::{Marks, Message, Part, end_mark};
 use crate::guest::Guest;
 use crate::{Cell, Events};
 
 const SIGINT: i32 = 2;
-const SIGKILL: i32 = 9;
-/// How long code may ignore the interrupt at its timeout, before the context is killed.
-const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -27,8 +24,6 @@ enum Stage {
 }
 
 pub struct Call {
-    guest: Guest,
-    process: ProcessId,
     output: Events,
     /// For standard output and error.
     marks: [Marks; 2],
@@ -41,8 +36,8 @@ pub struct Call {
     began: Instant,
     deadline: Option<Instant>,
     outcome: Outcome,
-    /// Dropping them stops the sending and the timer.
-    tasks: JoinSet<()>,
+    /// Dropping it stops the sending.
+    _sending: JoinSet<()>,
     turn: Option<OwnedMutexGuard<()>>,
 }
 
@@ -59,12 +54,10 @@ impl Call {
         // The first line end cuts off whatever an earlier server left half sent.
         let request = json!({ "id": id, "code": cell.code, "env": cell.env, "cwd": cell.cwd.and_then(|cwd| guest.folder(Some(cwd))) });
         let (input, mut tasks) = (stream::iter([Ok(format!("\n{request}\n").into())]).boxed(), JoinSet::new());
-        let (sender, name) = (guest.clone(), process.to_string());
+        let (mark, timeout_ms) = (end_mark(&id), cell.timeout_ms);
         // If it fails, the interpreter has ended, and its output says so.
-        tasks.spawn(async move { drop(sender.write_stdin(&name, input, false).await) });
+        tasks.spawn(async move { drop(guest.call(process.as_str(), input, mark, timeout_ms).await) });
         Ok(Self {
-            guest,
-            process,
             output,
             marks: [Marks::new(&id), Marks::new(&id)],
             stages: [Stage::Before; 2],
@@ -74,13 +67,12 @@ impl Call {
             began: Instant::now(),
             deadline: cell.timeout_ms.map(|ms| Instant::now() + Duration::from_millis(ms)),
             outcome: Outcome { restarted, ..Outcome::default() },
-            tasks,
+            _sending: tasks,
             turn: Some(turn),
         })
     }
 
-    pub fn events(mut self) -> impl Stream<Item = Result<ExecEvent>> {
-        self.set_timer();
+    pub fn events(self) -> impl Stream<Item = Result<ExecEvent>> {
         let next = |mut call: Self| async move {
             while call.ready.is_empty() && call.turn.is_some() {
                 let event =
@@ -90,21 +82,6 @@ impl Call {
             Ok(call.ready.pop_front().map(|event| (event, call)))
         };
         stream::try_unfold(self, next).fuse()
-    }
-
-    /// On a task of its own, since a client that does not read holds this stream up.
-    fn set_timer(&mut self) {
-        let Some(deadline) = self.deadline else { return };
-        let (guest, process) = (self.guest.clone(), self.process.to_string());
-        self.tasks.spawn(async move {
-            tokio::time::sleep_until(deadline).await;
-            // Repeated, since code may catch one.
-            while deadline.elapsed() < GRACE {
-                let _ = guest.signal(&process, SIGINT).await;
-                tokio::time::sleep(GRACE / 4).await;
-            }
-            let _ = guest.signal(&process, SIGKILL).await;
-        });
     }
 
     fn take(&mut self, event: ExecEvent) {
@@ -174,7 +151,6 @@ impl Call {
         if was_signalled && self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             (outcome.exit_code, outcome.timed_out, outcome.signal) = (124, true, None);
         }
-        self.tasks.abort_all();
         self.turn = None;
         self.give(ExecEvent::Exit(outcome));
     }

@@ -26,6 +26,11 @@ pub enum Part {
     Message(Message),
 }
 
+/// How the message at a call's end begins, byte for byte.
+pub fn end_mark(call: &str) -> String {
+    format!("\x1b_{call}.{{\"type\":\"end\"")
+}
+
 /// For one output of one call.
 pub struct Marks {
     opening: Vec<u8>,

@@ -6,6 +6,7 @@ mod marks;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use call::Call;
 use futures_util::StreamExt;
@@ -18,6 +19,9 @@ use crate::{Cell, Command, Events, Program};
 
 /// The driver travels in a variable, where `ps` does not show it and `pkill -f` does not match its words.
 const DRIVER_VARIABLE: &str = "STOCKADE_DRIVER";
+
+/// A call waits for its turn as long as its timeout, and at least this long.
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 /// One sandbox's. Calls to the same context take turns, so that a timeout interrupts no other call.
 #[derive(Default)]
@@ -38,11 +42,18 @@ fn driver(language: Language) -> (&'static [&'static str], &'static str) {
 impl Interpreters {
     /// `env` is the template's.
     pub async fn evaluate(&self, guest: Guest, cell: Cell, env: BTreeMap<String, String>) -> Result<Events> {
-        let turn = self.turn(&cell.context).await;
-        let known = match guest.process(cell.context.as_str()).await {
-            Err(error) if matches!(error.code, Code::ProcessNotFound | Code::AmbiguousId) => None,
-            found => Some(found?).filter(|it| it.context.as_deref() == Some(cell.context.as_str())),
-        };
+        let patience = cell.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+        let (turn, known) = tokio::time::timeout(patience.max(LEAST_PATIENCE), self.free(&guest, &cell.context))
+            .await
+            .map_err(|_| {
+                let message =
+                    format!("the context `{}` is still running other code, so this did not run", cell.context);
+                Error::new(
+                    Code::ContextBusy,
+                    message,
+                    "interrupt that with signal 2 (`stockade kill -s INT`), or name another `context`",
+                )
+            })??;
         let (process, from, restarted) = match known {
             Some(known) if known.state == ProcessState::Running => {
                 require_same(&known, &cell)?;
@@ -55,6 +66,22 @@ impl Interpreters {
         };
         let output = guest.clone().attach(process.clone(), from, None).await?;
         Call::begin(guest, process, cell, output, restarted, turn).map(|call| call.events().boxed())
+    }
+
+    /// Waits until the context runs nothing, and gives its latest process.
+    async fn free(&self, guest: &Guest, context: &Name) -> Result<(OwnedMutexGuard<()>, Option<Process>)> {
+        let turn = self.turn(context).await;
+        loop {
+            let known = match guest.process(context.as_str()).await {
+                Err(error) if matches!(error.code, Code::ProcessNotFound | Code::AmbiguousId) => None,
+                found => Some(found?).filter(|it| it.context.as_deref() == Some(context.as_str())),
+            };
+            // Its call came through an earlier server.
+            if !known.as_ref().is_some_and(|it| it.busy) {
+                return Ok((turn, known));
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
     }
 
     async fn turn(&self, context: &Name) -> OwnedMutexGuard<()> {
