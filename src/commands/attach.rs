@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use stockade_api::Result;
 
-use crate::attach::{Display, Manner, join, terminal};
+use crate::attach::{Display, Manner, join, patiently, terminal};
 use crate::options::InProcess;
 use crate::{connect, print, stdio};
 
@@ -42,6 +42,6 @@ impl Args {
             is_onlooker: true,
             display: Display::Exact(None),
         };
-        join(&client, remote.stream(from, true), from, manner).await
+        join(&client, patiently(async || remote.stream(from, true).await), from, manner).await
     }
 }
