@@ -13,6 +13,9 @@ use tokio::process::{Child, Command};
 
 use crate::connect;
 
+/// Its sandboxes reach the host's loopback by this name, if they are allowed to.
+pub const PINNED_NAME: &str = "bench.test";
+
 pub struct Server {
     /// Reaches it over loopback, with a key.
     pub client: Client,
@@ -32,6 +35,7 @@ pub async fn with_server<T>(pool: usize, work: impl AsyncFnOnce(&Server) -> Resu
     let mut server = Command::new(connect::this_program()?)
         .args(["serve", "--listen", "127.0.0.1:0", "--pool", &pool.to_string(), "--data-dir"])
         .arg(dir.path())
+        .args(["--resolve", &format!("{PINNED_NAME}=127.0.0.1")])
         .env("STOCKADE_API_KEY", &key)
         // Ctrl-C must not end it before its sandboxes are deleted.
         .process_group(0)

@@ -15,6 +15,7 @@ mod key;
 mod kill;
 mod logs;
 mod ls;
+mod policy;
 mod ps;
 mod rm;
 mod run;
@@ -68,6 +69,9 @@ pub enum Command {
     Url(url::Args),
     /// Make a sandbox's TCP port reachable on this machine
     Forward(forward::Args),
+    /// Check a policy, or see what it decides
+    #[command(subcommand)]
+    Policy(policy::Args),
     /// Make, list and revoke API keys
     #[command(subcommand)]
     Key(key::Args),
@@ -106,6 +110,7 @@ impl Command {
             Self::Ls(args) => as_client(args.execute()).map(success),
             Self::Inspect(args) => as_client(args.execute()).map(success),
             Self::Rm(args) => as_client(args.execute()),
+            Self::Policy(args) => args.execute(),
             Self::Key(args) => as_client(args.execute()).map(success),
             #[cfg(feature = "server")]
             Self::Serve(args) => args.execute().map(success),

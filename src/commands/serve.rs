@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use stockade_api::{ApiKey, Error, Result};
-use stockade_server::{Domain, Options, leave_caller, serve};
+use stockade_server::{Domain, Options, Pin, leave_caller, serve};
 
 use crate::{connect, print};
 
@@ -29,6 +29,9 @@ pub struct Args {
     /// Previews are at PORT-ID.DOMAIN. Behind a proxy, give its scheme too: https://DOMAIN [default: localhost]
     #[arg(long)]
     domain: Option<Domain>,
+    /// Send sandboxes' allowed connections for this name to this address, even a private one; may be repeated
+    #[arg(long, value_name = "NAME=IP")]
+    resolve: Vec<Pin>,
     /// How a client starts its local server. Not a public flag.
     #[arg(long, hide = true)]
     on_demand: bool,
@@ -36,7 +39,7 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self) -> Result<()> {
-        let Self { listen, data_dir, config, pool, tls_cert, tls_key, domain, on_demand } = self;
+        let Self { listen, data_dir, config, pool, tls_cert, tls_key, domain, resolve, on_demand } = self;
         if on_demand {
             leave_caller();
         }
@@ -51,6 +54,7 @@ impl Args {
             config,
             listen,
             pool,
+            resolve,
             domain,
             tls_cert,
             tls_key,

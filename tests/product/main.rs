@@ -16,6 +16,7 @@ mod keys;
 mod lifecycle;
 mod limits;
 mod local_server;
+mod network;
 mod ports;
 mod processes;
 mod recovery;

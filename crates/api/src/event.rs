@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use crate::{Error, Exception, Offsets, Outcome, ProcessId, RichResult, SandboxId};
+use crate::{Denial, Error, Exception, Offsets, Outcome, ProcessId, RichResult, SandboxId};
 
 /// One line of a stream: `started` first, and `exit`, `running` or `error` last. Skip types that you do not know.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -22,6 +22,7 @@ pub enum ExecEvent {
     Skipped(Offsets),
     Result(RichResult),
     Exception(Exception),
+    Denied(Denial),
     Exit(Outcome),
     /// A stream that does not follow its process has given all the output so far.
     Running,
@@ -68,6 +69,17 @@ impl ExecEvent {
         line.extend(format!("\",\"next\":{next}}}\n").bytes());
         line
     }
+
+    /// Reads a line of exact output as [`Self::to_line`] writes it, much faster than a JSON parser does.
+    pub fn from_output_line(line: &[u8]) -> Option<Self> {
+        let (output, rest): (fn(Piece) -> Self, _) = match line.strip_prefix(br#"{"type":"stdout","data":""#) {
+            Some(rest) => (Self::Stdout, rest),
+            None => (Self::Stderr, line.strip_prefix(br#"{"type":"stderr","data":""#)?),
+        };
+        let (data, next) = rest.strip_suffix(b"}")?.split_at(rest.iter().rposition(|&byte| byte == b':')?);
+        let data = base64_simd::STANDARD.decode_to_vec(data.strip_suffix(br#"","next""#)?).ok()?;
+        Some(output(Piece::exact(data.into(), std::str::from_utf8(next.get(1..)?).ok()?.parse().ok()?)))
+    }
 }
 
 /// Exact bytes, in base64.
@@ -102,6 +114,12 @@ mod tests {
             let event = if rng.bool() { ExecEvent::Stdout(piece) } else { ExecEvent::Stderr(piece) };
             assert_eq!(event.to_line(), (serde_json::to_string(&event).unwrap() + "\n").as_bytes());
             assert_eq!(serde_json::from_slice::<ExecEvent>(&event.to_line()).unwrap(), event);
+            let mut line = event.to_line().trim_ascii_end().to_vec();
+            assert_eq!(ExecEvent::from_output_line(&line), Some(event));
+            line.remove(rng.usize(..line.len()));
+            assert!(ExecEvent::from_output_line(&line).is_none_or(|read| {
+                serde_json::from_slice::<ExecEvent>(&line).ok().is_none_or(|parsed| parsed == read)
+            }));
         }
     }
 }

@@ -53,6 +53,9 @@ pub struct ExecResult {
     pub binary: bool,
     /// With `truncated` or `binary`: the handle by which to read all of the output.
     pub process: Option<ProcessId>,
+    /// What the sandbox's policy refused while the command ran.
+    #[serde(default)]
+    pub denied: Vec<Denial>,
     /// For `code`: its last expression, as text.
     pub value: Option<String>,
     /// For `code`: what it displayed, and its last expression if that has more forms than text.
@@ -75,6 +78,9 @@ impl Serialize for ExecResult {
         for (key, value) in outcome.as_object().into_iter().flatten().filter(|(key, _)| *key != "exit_code") {
             map.serialize_entry(key, value)?;
         }
+        if !self.denied.is_empty() {
+            map.serialize_entry("denied", &self.denied)?;
+        }
         self.truncated.iter().try_for_each(|bytes| map.serialize_entry("truncated", bytes))?;
         if self.binary {
             map.serialize_entry("binary", &true)?;
@@ -85,6 +91,19 @@ impl Serialize for ExecResult {
         }
         map.end()
     }
+}
+
+/// A connection, or a look-up of a name, that was refused.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Denial {
+    pub host: String,
+    /// Absent for a look-up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    pub reason: String,
+    /// The entry of `allow` that would let it through, if one would.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow: Option<String>,
 }
 
 /// One value, in each form that it has.

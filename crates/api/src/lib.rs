@@ -22,7 +22,7 @@ pub mod units;
 
 pub use error::{Code, Error, ErrorBody, Result};
 pub use event::{Chunk, ExecEvent, Piece};
-pub use exec::{Exception, ExecResult, Language, Outcome, RichResult};
+pub use exec::{Denial, Exception, ExecResult, Language, Outcome, RichResult};
 pub use ids::{Name, ProcessId, SandboxId, WorkspaceId, random_hex};
 pub use json::{MAX_JSON_DEPTH, nearest, parse_json};
 pub use key::{ApiKey, CreateKey, IssuedKey, Key, Quotas};

@@ -79,6 +79,10 @@ requests! {
         workspace: (WorkspaceId),
         /// Ports whose previews need no key and no signed URL.
         public_ports: (Vec<u16>),
+        /// Hosts that it may connect to, each as `HOST[:PORT]`. They are added to `policy`.
+        allow: (Vec<String>),
+        /// The text of a policy file.
+        policy: (String),
     }
     exec {
         /// Shell text, for bash or else sh.

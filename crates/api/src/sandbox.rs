@@ -124,6 +124,8 @@ pub struct Sandbox {
     pub labels: BTreeMap<String, String>,
     /// Ports whose previews need no key and no signed URL.
     pub public_ports: Vec<u16>,
+    /// Its rules, as TOML. Null if nothing may leave it.
+    pub policy: Option<String>,
     pub ttl_s: Option<u64>,
     pub idle_s: u64,
     pub on_idle: OnIdle,

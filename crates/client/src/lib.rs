@@ -73,11 +73,11 @@ impl Client {
     }
 
     pub async fn exec_stream(&self, reference: &str, request: &ExecRequest) -> Result<Events> {
-        self.post(&format!("{}/exec/stream", sandbox_path(reference)), request).await.map(Events::new)
+        self.post(&format!("{}/exec/stream", sandbox_path(reference)), request).await.map(Events::of)
     }
 
     pub async fn run_stream(&self, request: &RunRequest) -> Result<Events> {
-        self.post("/run/stream", request).await.map(Events::new)
+        self.post("/run/stream", request).await.map(Events::of)
     }
 
     pub async fn signed_url(&self, reference: &str, port: u16, request: UrlRequest) -> Result<SignedUrl> {

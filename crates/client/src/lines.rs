@@ -1,5 +1,3 @@
-use std::marker::PhantomData;
-
 use serde::de::DeserializeOwned;
 use stockade_api::{Error, ErrorBody, ExecEvent, Result};
 
@@ -11,7 +9,8 @@ pub struct Lines<T> {
     buffer: Vec<u8>,
     /// Where the first line not yet given out starts.
     start: usize,
-    item: PhantomData<T>,
+    /// Tried before the JSON parser.
+    shortcut: fn(&[u8]) -> Option<T>,
 }
 
 /// The events of a streamed command.
@@ -19,7 +18,7 @@ pub type Events = Lines<ExecEvent>;
 
 impl<T: DeserializeOwned> Lines<T> {
     pub(crate) fn new(reply: Reply) -> Self {
-        Self { reply, buffer: Vec::new(), start: 0, item: PhantomData }
+        Self { reply, buffer: Vec::new(), start: 0, shortcut: |_| None }
     }
 
     /// Nothing at the reply's end. A line of the type `error` is an error. Safe to cancel.
@@ -33,7 +32,7 @@ impl<T: DeserializeOwned> Lines<T> {
                 continue;
             };
             self.start += length + 1;
-            match serde_json::from_slice(&rest[..length]) {
+            match (self.shortcut)(&rest[..length]).map_or_else(|| serde_json::from_slice(&rest[..length]), Ok) {
                 Ok(item) => return Ok(Some(item)),
                 Err(error) => match serde_json::from_slice(&rest[..length]) {
                     Ok(ErrorBody { error }) => return Err(error),
@@ -49,6 +48,9 @@ impl<T: DeserializeOwned> Lines<T> {
 }
 
 impl Events {
+    pub(crate) fn of(reply: Reply) -> Self {
+        Self { shortcut: ExecEvent::from_output_line, ..Self::new(reply) }
+    }
     /// Call it until `Exit` or `Running`. A stream that ends sooner is an error: no status is ever made up.
     pub async fn next(&mut self) -> Result<ExecEvent> {
         match self.line().await?.ok_or_else(|| lost("the stream ended before the command"))? {

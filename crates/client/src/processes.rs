@@ -54,7 +54,7 @@ impl RemoteProcess {
             text: None,
         };
         let path = format!("{}/stream?{}", self.path, query::encode(&how)?);
-        self.client.0.send(Method::GET, &path, Body::empty()).await.map(Events::new)
+        self.client.0.send(Method::GET, &path, Body::empty()).await.map(Events::of)
     }
 
     /// Returns once all of `input` is written.

@@ -2,8 +2,10 @@ use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 use stockade_api::{
-    Code, CreateSandbox, Error, HOST_TEMPLATE, OnIdle, Result, Sandbox, SandboxId, State, Tier, nearest, random_hex,
+    Code, CreateSandbox, Error, HOST_TEMPLATE, Name, OnIdle, Result, Sandbox, SandboxId, State, Tier, nearest,
+    random_hex,
 };
+use stockade_policy::Policy;
 use stockade_store::{Change, Insertion, Replay, SandboxRecord, Settings, now};
 
 use crate::lifecycle::{blueprint, deadline, to};
@@ -65,6 +67,8 @@ impl Control {
         let public_ports = BTreeSet::from_iter(request.public_ports.unwrap_or_default());
         public_ports.iter().try_for_each(|port| validate::port(*port))?;
 
+        let policy = policy(caller, request.policy.as_deref(), &request.allow.unwrap_or_default())?;
+
         let on_idle = request.on_idle.unwrap_or(if request.name.is_some() { OnIdle::Stop } else { OnIdle::Delete });
         let (created_at, idle_ms) = (now(), 1000 * idle_s as i64);
         Ok(SandboxRecord {
@@ -89,6 +93,7 @@ impl Control {
                 ephemeral,
                 public_ports: public_ports.into_iter().collect(),
                 url_secret: Some(random_hex(32)?),
+                policy,
             },
             created_at,
             idle_at: created_at + idle_ms,
@@ -160,6 +165,19 @@ impl Control {
             }
         }
     }
+}
+
+fn policy(caller: &Caller, text: Option<&str>, allow: &[String]) -> Result<Policy> {
+    if text.is_some_and(|text| text.parse::<Name>().is_ok()) {
+        return Err(Error::new(Code::Unsupported, "this server has no named policies", "send the policy's TOML text"));
+    }
+    let mut policy = text.map_or_else(|| Ok(Policy::default()), Policy::parse)?;
+    allow.iter().try_for_each(|rule| policy.allow(rule))?;
+    if !policy.is_empty() && !caller.is_admin {
+        let hint = "leave out `allow` and `policy`, or use the administrator's key";
+        return Err(Error::new(Code::Forbidden, "this key's ceiling allows no host", hint));
+    }
+    Ok(policy)
 }
 
 fn replay(key: String, request: &CreateSandbox) -> Result<Replay> {

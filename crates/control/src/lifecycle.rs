@@ -35,6 +35,7 @@ pub fn blueprint(record: &SandboxRecord) -> Blueprint {
         template: settings.template.clone(),
         limits: record.limits,
         workspace: settings.workspace.clone(),
+        policy: settings.policy.clone(),
     }
 }
 

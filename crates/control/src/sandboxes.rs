@@ -24,6 +24,7 @@ pub(crate) fn view(record: SandboxRecord) -> Sandbox {
         workspace: settings.workspace,
         limits: record.limits,
         unenforced: settings.unenforced,
+        policy: (!settings.policy.is_empty()).then(|| settings.policy.to_toml()),
         labels: settings.labels,
         public_ports: settings.public_ports,
         ttl_s: settings.ttl_s,

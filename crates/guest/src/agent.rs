@@ -156,7 +156,7 @@ impl Agent {
                     self.leave(&stream);
                 }
             }
-            (_, Some(stream)) => stream.receive(frame),
+            (_, Some(stream)) => stream.receive(frame, &self.table, out),
             // The stream has just ended.
             _ => {}
         }

@@ -9,14 +9,16 @@ use rustix::io::Errno;
 pub struct Link {
     socket: UnixStream,
     pub received: Vec<u8>,
+    /// Emptied only once all of it is sent.
     pub out: Vec<u8>,
+    sent: usize,
 }
 
 impl Link {
     pub fn new(socket: UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, stockade_wire::WINDOW);
-        Ok(Self { socket, received: Vec::new(), out: Vec::new() })
+        Ok(Self { socket, received: Vec::new(), out: Vec::new(), sent: 0 })
     }
 
     /// Reads what has arrived. Fails once the host is gone.
@@ -33,8 +35,12 @@ impl Link {
     /// Sends as much as the socket takes.
     pub fn flush(&mut self) -> io::Result<()> {
         if !self.out.is_empty() {
-            match self.socket.write(&self.out) {
-                Ok(sent) => drop(self.out.drain(..sent)),
+            match self.socket.write(&self.out[self.sent..]) {
+                Ok(count) if self.sent + count < self.out.len() => self.sent += count,
+                Ok(_) => {
+                    self.out.clear();
+                    self.sent = 0;
+                }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 Err(error) => return Err(error),
             }

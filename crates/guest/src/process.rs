@@ -21,7 +21,7 @@ use crate::terminal;
 const SHOWN_CHARACTERS: usize = 200;
 /// More than the kernel buffers for a terminal.
 const TERMINAL_BYTES: u64 = 1 << 20;
-const WIDE_PIPE: usize = 1 << 20;
+const WIDE_PIPE: usize = 4 * MAX_DATA;
 const RETYPE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -83,7 +83,7 @@ impl Process {
             Task::File { operation, .. } => operation.takes_input(),
         };
         if start.is_none() && has_input {
-            let _ = fcntl_setpipe_size(&stdin, WIDE_PIPE);
+            let _ = fcntl_setpipe_size(&stdin, stockade_wire::WINDOW);
         }
         keeper.assign(task, &ChildPipes { stdio, reports: child_reports })?;
         let began = Instant::now();

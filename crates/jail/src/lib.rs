@@ -8,6 +8,7 @@ mod daemon;
 pub mod disk;
 mod error;
 mod mounts;
+pub mod network;
 mod process;
 mod program;
 mod rootfs;

@@ -54,6 +54,7 @@ impl Gatherer {
                 }
                 self.result.exception = Some(exception);
             }
+            ExecEvent::Denied(denial) => self.result.denied.push(denial),
             ExecEvent::Exit(outcome) => self.result.outcome = outcome,
             ExecEvent::Running | ExecEvent::Error { .. } => {}
         }

@@ -42,6 +42,12 @@ impl Policy {
         }
     }
 
+    /// Whether any rule allows this name on some port. It grants nothing: each connection is decided by itself.
+    pub fn may_allow(&self, host: &Host) -> bool {
+        let Host::Name(name) = host else { return false };
+        self.rules().iter().any(|rule| rule.action == Action::Allow && rule.host.matches_name(name))
+    }
+
     /// Whether a connection that `decide` allowed for `host` may go to this resolved address.
     ///
     /// A deny rule for the address always wins. A non-public address needs an allow rule that names it, unless the

@@ -11,6 +11,7 @@ use std::path::Path;
 
 pub use container::{Check, Container, Verdict, diagnose, mend};
 pub use stockade_jail::cgroup::Caps;
+pub use stockade_jail::network::{GATEWAY, Sockets};
 pub use stockade_jail::{Overlay, SPAWNER_ARGUMENT, leave_caller, remove_tree, spawner_main};
 
 pub use tunnel::Tunnel;
@@ -73,6 +74,9 @@ pub trait Runtime: Send + Sync {
 pub trait Machine: Send + Sync + std::any::Any {
     /// A new connection to the agent.
     fn connect(&self) -> io::Result<UnixStream>;
+
+    /// Where its outbound connections and DNS queries arrive.
+    fn sockets(&self) -> io::Result<Sockets>;
 
     /// About how much it has written that does not yet take space on the host's disk.
     fn unwritten_bytes(&self) -> u64;

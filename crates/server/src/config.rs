@@ -1,6 +1,6 @@
 //! The TOML configuration. An unknown key is an error.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use stockade_api::units::{parse_bytes, parse_duration, parse_mib};
 use stockade_api::{Error, Limits, LimitsRequest, Result};
+use stockade_policy::Host;
 use tracing::Level;
 
 use crate::preview::Domain;
@@ -23,6 +24,7 @@ pub struct Config {
     /// Relative to the configuration file.
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
+    pub resolve: Vec<Pin>,
     #[serde(deserialize_with = "domain")]
     pub domain: Domain,
     #[serde(deserialize_with = "duration")]
@@ -63,6 +65,31 @@ pub enum LogFormat {
     Text,
 }
 
+/// `NAME=ADDRESS`.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Pin(pub(crate) Host, pub(crate) IpAddr);
+
+impl std::str::FromStr for Pin {
+    type Err = String;
+
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        let pair = text
+            .split_once('=')
+            .and_then(|(name, address)| Some((name.trim().parse().ok()?, address.trim().parse().ok()?)));
+        let pin = pair.filter(|(name, _)| matches!(name, Host::Name(_))).map(|(name, address)| Self(name, address));
+        pin.ok_or(format!("`{text}` is not a name and an address, such as db.internal=10.0.0.5"))
+    }
+}
+
+impl TryFrom<String> for Pin {
+    type Error = String;
+
+    fn try_from(text: String) -> std::result::Result<Self, String> {
+        text.parse()
+    }
+}
+
 impl Default for Config {
     fn default() -> Self {
         use std::io::IsTerminal;
@@ -70,6 +97,7 @@ impl Default for Config {
             listen: None,
             tls_cert: None,
             tls_key: None,
+            resolve: Vec::new(),
             domain: Domain::default(),
             port_wait: Duration::from_secs(5),
             process_output_bytes: 64 << 20,

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use config::Pin;
 use config::{Config, LogFormat};
 use data_dir::DataDir;
 use listen::Connections;
@@ -35,6 +36,8 @@ pub struct Options {
     pub config: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
     pub pool: Option<usize>,
+    /// These add to the file's.
+    pub resolve: Vec<Pin>,
     pub domain: Option<Domain>,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
@@ -47,7 +50,7 @@ pub struct Options {
 pub async fn serve(options: Options) -> Result<()> {
     let config = Config::load(options.config.as_deref(), &options.data_dir)?;
     start_logging(&config);
-    // Each sandbox takes three descriptors.
+    // Each sandbox takes five descriptors.
     let files = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files });
     let listen_for = |kind| signal(kind).map_err(Error::internal);
@@ -118,6 +121,12 @@ async fn start_control(data_dir: &Path, config: &Config, options: &Options) -> R
         headroom_mib: config.headroom_mib,
         process_output_bytes: config.process_output_bytes,
         sandbox_output_bytes: config.sandbox_output_bytes,
+        pins: options
+            .resolve
+            .iter()
+            .chain(&config.resolve)
+            .map(|Pin(name, address)| (name.clone(), *address))
+            .collect(),
     };
     let settings = stockade_control::Settings {
         admin_key: options.admin_key.clone(),

@@ -45,6 +45,8 @@ pub struct Settings {
     pub public_ports: Vec<u16>,
     /// Signs its preview URLs.
     pub url_secret: Option<String>,
+    #[serde(default)]
+    pub policy: stockade_policy::Policy,
 }
 
 /// Lets a repeated create be recognised.

@@ -56,6 +56,7 @@ pub struct Blueprint {
     pub template: String,
     pub limits: Limits,
     pub workspace: Option<WorkspaceId>,
+    pub policy: stockade_policy::Policy,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

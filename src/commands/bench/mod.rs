@@ -1,5 +1,6 @@
 //! Measures Stockade beside its baselines, in one run, on servers of its own.
 
+mod egress;
 mod measures;
 mod memory;
 mod preview;
@@ -11,13 +12,15 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use report::{Report, Timing};
-use stockade_api::Result;
 use stockade_api::units::parse_mib;
+use stockade_api::{CreateSandbox, Result};
+use stockade_client::{Client, Copy};
 
 use crate::print;
 use crate::scratch::{Server, with_server};
 
 const WARM_POOL: usize = 4;
+const PROGRAM: &str = "/tmp/stockade";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +39,9 @@ pub struct Args {
     /// How the server behind the preview is started. Not a public flag.
     #[arg(long, hide = true)]
     respond: bool,
+    /// How the client behind the way out is started. Not a public flag.
+    #[arg(long, hide = true)]
+    probe: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -45,11 +51,21 @@ fn parse_transfer(text: &str) -> std::result::Result<u64, String> {
     parse_mib(text).and_then(|mib| if (1..=4096).contains(&mib) { Ok(mib) } else { Err("give 1M to 4G".into()) })
 }
 
+/// A new sandbox that has a copy of this program.
+async fn with_this_program(client: &Client, request: &CreateSandbox) -> Result<String> {
+    let id = client.create(request).await?.id.to_string();
+    let copy = Copy { files: client.files(&id), user: None, progress: Default::default() };
+    copy.upload(&crate::connect::this_program()?, PROGRAM.as_ref()).await.map(|()| id)
+}
+
 impl Args {
     /// Exits 1 if any operation failed. A missed target is only reported.
     pub async fn execute(self) -> Result<ExitCode> {
         if self.respond {
             return preview::respond_on_port().map(|()| ExitCode::SUCCESS);
+        }
+        if let Some(address) = &self.probe {
+            return egress::probe_and_print(address, self.runs, self.transfer).map(|()| ExitCode::SUCCESS);
         }
         let announce = |measure| {
             if std::io::stderr().is_terminal() {
@@ -77,11 +93,13 @@ impl Args {
             measures::time_to_interactive(client, self.runs, has_bwrap).await
         });
         let warm = warm.await?;
-        let ([kept, new], transfers) = with_server(0, async |server| {
+        let ([kept, new], (outbound, egress), transfers) = with_server(0, async |server| {
             announce("previews");
             let previews = preview::measure(server, self.runs).await?;
+            announce("the way out");
+            let egress = egress::measure(server, self.runs, self.transfer).await?;
             announce("transfers");
-            Ok((previews, transfer::measure(server, self.transfer).await?))
+            Ok((previews, egress, transfer::measure(server, self.transfer).await?))
         })
         .await?;
         let timings = vec![
@@ -91,8 +109,9 @@ impl Args {
             Timing::at_most_times(format!("{} creates at once, until the last", self.burst), burst, "bwrap", 3.0),
             Timing::at_most_plus("preview request, kept connection", kept, "direct", 1.0),
             Timing::at_most_plus("preview request, new connection", new, "direct", 1.0),
+            Timing::at_most_plus("outbound request, open connection", outbound, "direct", 0.5),
         ];
-        let report = Report::new(timings, memory, transfers, unenforced);
+        let report = Report::new(timings, memory, transfers, egress, unenforced);
         if self.json { print::json(&report) } else { report.print() }?;
         Ok(u8::from(report.has_failures()).into())
     }

@@ -2,18 +2,15 @@
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::time::Instant;
 
 use stockade_api::{CreateSandbox, Error, ExecRequest, Result, UrlRequest};
-use stockade_client::Copy;
 
 use super::samples::Pair;
-use crate::connect;
+use super::{PROGRAM, with_this_program};
 use crate::scratch::{Server, delete_all};
 
 const PORT: u16 = 8000;
-const PROGRAM: &str = "/tmp/stockade";
 
 /// Answers every request with an empty page, for ever.
 pub fn respond(listener: &TcpListener) {
@@ -34,9 +31,7 @@ pub fn respond_on_port() -> Result<()> {
 /// Over one kept connection, and with a new one for each request.
 pub async fn measure(server: &Server, runs: u32) -> Result<[Pair; 2]> {
     let client = &server.client;
-    let id = client.create(&CreateSandbox::default()).await?.id.to_string();
-    let copy = Copy { files: client.files(&id), user: None, progress: Arc::default() };
-    copy.upload(&connect::this_program()?, PROGRAM.as_ref()).await?;
+    let id = with_this_program(client, &CreateSandbox::default()).await?;
     let argv = Some([PROGRAM, "bench", "--respond"].map(String::from).into());
     client.exec_detached(&id, &ExecRequest { argv, detach: Some(true), ..ExecRequest::default() }).await?;
     drop(client.connect(&id, PORT).await?);

@@ -1,6 +1,7 @@
 use serde::Serialize;
 use stockade_api::{Limit, Result};
 
+use super::egress::Throughput;
 use super::memory::Memory;
 use super::samples::{Pair, Summary};
 use super::transfer::Transfers;
@@ -14,6 +15,7 @@ pub struct Report {
     timings: Vec<Timing>,
     memory: Memory,
     transfers: Transfers,
+    egress: Throughput,
 }
 
 /// Targets compare medians.
@@ -73,7 +75,13 @@ fn verdict(met: bool) -> &'static str {
 }
 
 impl Report {
-    pub fn new(timings: Vec<Timing>, memory: Memory, transfers: Transfers, unenforced: Vec<Limit>) -> Self {
+    pub fn new(
+        timings: Vec<Timing>,
+        memory: Memory,
+        transfers: Transfers,
+        egress: Throughput,
+        unenforced: Vec<Limit>,
+    ) -> Self {
         let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
         let host = format!(
@@ -84,7 +92,7 @@ impl Report {
             if rustix::process::geteuid().is_root() { "as root" } else { "without root" },
             if cfg!(debug_assertions) { "debug" } else { "release" },
         );
-        Self { host, unenforced, timings, memory, transfers }
+        Self { host, unenforced, timings, memory, transfers, egress }
     }
 
     pub fn has_failures(&self) -> bool {
@@ -115,8 +123,17 @@ impl Report {
         let baselines =
             [("  loopback socket copy", loopback_mb_s), ("  local file write", self.transfers.local_write_mb_s)];
         let baselines = baselines.map(|(name, mb_s)| [name.into(), format!("{mb_s:.0}"), String::new()]);
+        let Throughput { mb_s, direct_mb_s, ratio, target, met } = self.egress;
+        let egress = [
+            [
+                "download from an allowed host".into(),
+                format!("{mb_s:.0}"),
+                format!("{ratio:.2} x; target {target}: {}", verdict(met)),
+            ],
+            ["  direct".into(), format!("{direct_mb_s:.0}"), String::new()],
+        ];
         print::line("")?;
-        print::table([&format!("TRANSFER ({mib} MiB)"), "MB/S", "RESULT"], rates.chain(baselines))?;
+        print::table([&format!("TRANSFER ({mib} MiB)"), "MB/S", "RESULT"], rates.chain(baselines).chain(egress))?;
         print::line(format_args!(
             "\nthe server's memory grew by {server_growth_mib:.1} MiB meanwhile; target {target_growth_mib}: {}",
             verdict(growth_met)

@@ -1,9 +1,9 @@
 use std::time::Instant;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Every timing that was taken. None is dropped as a warm-up or an outlier.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Samples {
     milliseconds: Vec<f64>,
     failures: usize,
@@ -29,6 +29,11 @@ impl Samples {
     pub fn add(&mut self, began: Instant, failures: usize) {
         self.milliseconds.push(began.elapsed().as_secs_f64() * 1000.0);
         self.failures += failures;
+    }
+
+    pub fn extend(&mut self, more: Self) {
+        self.milliseconds.extend(more.milliseconds);
+        self.failures += more.failures;
     }
 
     /// Percentiles by nearest rank.

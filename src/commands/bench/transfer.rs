@@ -75,15 +75,16 @@ pub async fn measure(server: &Server, mib: u64) -> Result<Transfers> {
 
     let local_write_mb_s = rate(bytes, local_write()).await?;
     let (before, mut rounds) = (memory_mib(server.pid, "VmRSS:")?, Vec::new());
-    let remove = ExecRequest { command: Some(format!("rm {FILE}; sync -f /tmp")), ..ExecRequest::default() };
+    // So that no measure is charged with the writing back of another's file.
+    let settle = async |first: &str| {
+        let command = Some(format!("{first}; sync -f /tmp"));
+        client.exec(&id, &ExecRequest { command, ..ExecRequest::default() }).await
+    };
     for _ in 0..ROUNDS {
-        rounds.push([
-            rate(bytes, loopback()).await?,
-            rate(bytes, upload()).await?,
-            rate(bytes, download()).await?,
-            rate(bytes, output()).await?,
-        ]);
-        client.exec(&id, &remove).await?;
+        let (copied, uploaded) = (rate(bytes, loopback()).await?, rate(bytes, upload()).await?);
+        settle(":").await?;
+        rounds.push([copied, uploaded, rate(bytes, download()).await?, rate(bytes, output()).await?]);
+        settle(&format!("rm {FILE}")).await?;
     }
     let server_growth_mib = memory_mib(server.pid, "VmHWM:")? - before;
     delete_all(client).await?;

@@ -24,8 +24,15 @@ pub enum Fed {
 }
 
 impl Feed {
-    pub fn push(&mut self, bytes: &[u8]) {
-        self.frames.push_back(bytes.to_vec());
+    /// If nothing waits before them, the bytes go to `sink` at once, which saves a copy.
+    pub fn push(&mut self, frame: Frame, sink: Option<BorrowedFd>, out: &mut Vec<u8>) {
+        if self.frames.is_empty() {
+            self.written = sink.and_then(|sink| rustix::io::write(sink, frame.payload).ok()).unwrap_or(0);
+            if self.written == frame.payload.len() {
+                return Frame::put_credit(out, frame.stream, cost(std::mem::take(&mut self.written)));
+            }
+        }
+        self.frames.push_back(frame.payload.to_vec());
     }
 
     pub fn end(&mut self) {

@@ -157,9 +157,10 @@ impl Stream {
         if let Job::Tunnel(tunnel) = &self.job { tunnel.next_wake() } else { None }
     }
 
-    pub fn receive(&mut self, frame: Frame) {
+    pub fn receive(&mut self, frame: Frame, table: &Table, out: &mut Vec<u8>) {
+        let sink = self.process().and_then(|key| table.get(key)?.stdin.as_ref()).map(AsFd::as_fd);
         match (frame.kind, &mut self.feed) {
-            (Kind::Input, Some(feed)) => feed.push(frame.payload),
+            (Kind::Input, Some(feed)) => feed.push(frame, sink, out),
             (Kind::InputEnd, Some(feed)) => feed.end(),
             (Kind::Credit, _) => self.credit += frame.credit(),
             _ => {}

@@ -17,7 +17,7 @@ use super::channel::Channel;
 use super::{Handle, Plan, Proceed, Report, confine};
 use crate::error::{Context, check};
 use crate::users::{IDS, IdMap};
-use crate::{mounts, rootfs, seccomp};
+use crate::{mounts, network, rootfs, seccomp};
 
 pub struct Namespaces {
     pub users: File,
@@ -53,6 +53,8 @@ impl Init<'_> {
         let builder = rootfs::Builder { plan: &plan.root, ids: plan.ids, users: self.namespaces.users.as_fd() };
         let parts = builder.prepare(&plan.scratch)?;
         self.set_up_network(&parts.sysctl)?;
+        // A kernel that cannot give a way out still gives a closed sandbox. The server sees that these are no sockets.
+        let sockets = network::open().or_else(|_| io::pipe().map(|(a, b)| [a.into(), b.into()]))?;
         builder.enter(&parts, self.wait_for_disk()?)?;
 
         move_into_link_name_space(self.namespaces.users.as_fd(), Some(LinkNameSpaceType::User))
@@ -62,7 +64,11 @@ impl Init<'_> {
         confine::limit_resources(plan)?;
         seccomp::install(plan.clone3_pass)?;
         confine::drop_capabilities()?;
-        confine::execute(self.program.as_fd(), &plan.input, [self.listener.try_clone()?].into_iter().chain(handles))
+        confine::execute(
+            self.program.as_fd(),
+            &plan.input,
+            [self.listener.try_clone()?].into_iter().chain(sockets).chain(handles),
+        )
     }
 
     fn enter_namespaces(&self) -> io::Result<()> {

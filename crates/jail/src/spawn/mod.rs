@@ -26,8 +26,8 @@ pub const SPAWNER_ARGUMENT: &str = "__spawner";
 
 /// Where the agent finds its listening socket.
 pub const LISTENER_FD: i32 = 3;
-/// Where it finds the first of [`Plan::handles`]; the rest follow.
-pub const FIRST_HANDLE_FD: i32 = 4;
+/// Where it finds the first of [`Plan::handles`], after the two [sockets](crate::network) that it only holds.
+pub const FIRST_HANDLE_FD: i32 = 6;
 
 /// Everything about one sandbox.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -24,7 +24,7 @@ use stockade_jail::disk::{Blank, Disk};
 use stockade_jail::users::{IdMap, Range, Ranges};
 use stockade_jail::{Context, LAYERS, Process, Spawner, sealed_program};
 
-use crate::{Capabilities, Machine, Runtime, Spec, WORKSPACE};
+use crate::{Capabilities, Machine, Runtime, Sockets, Spec, WORKSPACE};
 
 const GUEST: &[u8] = include_bytes!(env!("STOCKADE_GUEST"));
 
@@ -76,6 +76,10 @@ struct Running {
 impl Machine for Running {
     fn connect(&self) -> io::Result<UnixStream> {
         at_socket(&self.dir, UnixStream::connect).context("reach the sandbox's agent")
+    }
+
+    fn sockets(&self) -> io::Result<Sockets> {
+        Sockets::of(&self.process)
     }
 
     fn unwritten_bytes(&self) -> u64 {

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use parking_lot::Mutex;
 use stockade_api::{Code, Error, Limits, Result, SandboxId, random_hex};
 use stockade_runtime::link::Link;
-use stockade_runtime::{Caps, Machine, OutputLimits, Overlay, Runtime, Spec, Verdict, WORKSPACE, diagnose};
+use stockade_runtime::{Caps, Machine, OutputLimits, Overlay, Runtime, Sockets, Spec, Verdict, WORKSPACE, diagnose};
 
 use crate::template::HostTemplate;
 use crate::workspace::Layer;
@@ -115,6 +115,10 @@ impl Instance {
 
     pub fn link(&self) -> Option<Arc<Link>> {
         self.link.lock().clone()
+    }
+
+    pub fn sockets(&self) -> io::Result<Sockets> {
+        self.machine.lock().as_ref().ok_or(io::ErrorKind::NotConnected)?.sockets()
     }
 
     pub fn exists(&self) -> bool {

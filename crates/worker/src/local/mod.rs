@@ -2,6 +2,7 @@
 
 mod admission;
 mod instance;
+mod network;
 mod overcommit;
 mod pool;
 
@@ -17,10 +18,12 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt};
 use instance::{Factory, Instance};
+use network::Network;
 use parking_lot::Mutex;
 use pool::Pool;
 use stockade_api::{Code, Error, HOST_TEMPLATE, Limit, Limits, ProcessId, Result, SandboxId, Tier, Workspace};
 use stockade_api::{ExecEvent, Offsets, Outcome, Process, TerminalSize};
+use stockade_egress::Pins;
 use stockade_runtime::{Container, OutputLimits, Runtime};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -42,6 +45,7 @@ pub struct Settings {
     /// How much output is kept for one process, and for all of a sandbox's.
     pub process_output_bytes: u64,
     pub sandbox_output_bytes: u64,
+    pub pins: Pins,
 }
 
 pub struct LocalWorker {
@@ -51,6 +55,7 @@ pub struct LocalWorker {
     pool: Pool,
     workspaces: Arc<Workspaces>,
     sandboxes: Arc<Sandboxes>,
+    pins: Pins,
 }
 
 type Sandboxes = Mutex<HashMap<SandboxId, Arc<Sandbox>>>;
@@ -62,6 +67,7 @@ struct Sandbox {
     workspace: Option<Layer>,
     /// Its place among the running sandboxes.
     slot: Mutex<Option<OwnedSemaphorePermit>>,
+    network: Network,
     interpreters: Interpreters,
     /// It has been started again, and no result has said so yet.
     is_restarted: AtomicBool,
@@ -120,6 +126,7 @@ impl LocalWorker {
                 Workspaces::open(data_dir.join("workspaces"), able.layer_user, headroom).map_err(failed)?,
             ),
             sandboxes: Arc::default(),
+            pins: settings.pins,
             factory,
         })
     }
@@ -135,6 +142,7 @@ impl LocalWorker {
     fn insert(
         &self,
         instance: Instance,
+        network: Network,
         blueprint: Blueprint,
         workspace: Option<Layer>,
         slot: Option<OwnedSemaphorePermit>,
@@ -142,9 +150,10 @@ impl LocalWorker {
         instance.limit_growth_at_first();
         let id = blueprint.id.clone();
         let (slot, interpreters, is_restarted) = (Mutex::new(slot), Interpreters::default(), false.into());
-        self.sandboxes
-            .lock()
-            .insert(id, Arc::new(Sandbox { instance, blueprint, workspace, slot, interpreters, is_restarted }));
+        self.sandboxes.lock().insert(
+            id,
+            Arc::new(Sandbox { instance, network, blueprint, workspace, slot, interpreters, is_restarted }),
+        );
     }
 
     fn layer(&self, blueprint: &Blueprint) -> Result<Option<Layer>> {
@@ -161,7 +170,11 @@ impl LocalWorker {
         let found = (blueprint.id.clone(), if is_running { Presence::Running } else { Presence::DiskOnly });
         let slot = is_running.then(|| self.admission.force_slot()).flatten();
         let workspace = self.layer(&blueprint).ok().flatten();
-        self.insert(instance, blueprint, workspace, slot);
+        let network = Network::default();
+        if is_running && let Err(error) = network.open(&instance, &blueprint.policy, &self.pins) {
+            tracing::error!(sandbox = blueprint.id.as_str(), %error, "an adopted sandbox has no network");
+        }
+        self.insert(instance, network, blueprint, workspace, slot);
         Some(found)
     }
 }
@@ -227,16 +240,20 @@ impl Worker for LocalWorker {
                 self.factory.create(blueprint.limits, workspace.as_ref()).await?
             }
         };
-        if let Err(error) = instance.assign(&blueprint.id) {
+        let network = Network::default();
+        if let Err(error) =
+            network.open(&instance, &blueprint.policy, &self.pins).and_then(|()| instance.assign(&blueprint.id))
+        {
             instance.discard().await;
             return Err(error);
         }
-        self.insert(instance, blueprint, workspace, Some(slot));
+        self.insert(instance, network, blueprint, workspace, Some(slot));
         Ok(())
     }
 
     async fn stop(&self, id: &SandboxId) -> Result<()> {
         let sandbox = self.find(id)?;
+        sandbox.network.close();
         if let Ok(guest) = sandbox.guest() {
             guest.save().await;
         }
@@ -250,8 +267,9 @@ impl Worker for LocalWorker {
         self.stop(id).await?;
         let sandbox = self.find(id)?;
         let (slot, _turn) = (self.admission.slot()?, self.admission.turn().await?);
+        let started = sandbox.instance.start(sandbox.blueprint.limits, self.layer(&sandbox.blueprint)?.as_ref()).await;
         if let Err(error) =
-            sandbox.instance.start(sandbox.blueprint.limits, self.layer(&sandbox.blueprint)?.as_ref()).await
+            started.and_then(|()| sandbox.network.open(&sandbox.instance, &sandbox.blueprint.policy, &self.pins))
         {
             sandbox.instance.stop().await?;
             return Err(error);
@@ -264,6 +282,7 @@ impl Worker for LocalWorker {
 
     async fn delete(&self, id: &SandboxId) -> Result<()> {
         if let Ok(sandbox) = self.find(id) {
+            sandbox.network.close();
             sandbox.instance.remove().await?;
             // Someone may still hold the sandbox for a moment.
             *sandbox.slot.lock() = None;
@@ -294,13 +313,15 @@ impl Worker for LocalWorker {
 
     async fn exec(&self, id: &SandboxId, command: Command) -> Result<Events> {
         let (sandbox, has_result) = (self.find(id)?, !command.detached);
-        let events = sandbox.guest()?.exec(command, self.factory.template.environment(), None).await?;
+        let start = sandbox.guest()?.exec(command, self.factory.template.environment(), None);
+        let events = sandbox.network.tell_of_denials(start).await?;
         Ok(if has_result { sandbox.tell_of_restart(events) } else { events })
     }
 
     async fn evaluate(&self, id: &SandboxId, cell: Cell) -> Result<Events> {
         let sandbox = self.find(id)?;
-        let events = sandbox.interpreters.evaluate(sandbox.guest()?, cell, self.factory.template.environment()).await?;
+        let start = sandbox.interpreters.evaluate(sandbox.guest()?, cell, self.factory.template.environment());
+        let events = sandbox.network.tell_of_denials(start).await?;
         Ok(sandbox.tell_of_restart(events))
     }
 

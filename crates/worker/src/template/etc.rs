@@ -52,7 +52,6 @@ const GENERATED: &[(&str, u32, &str)] = &[
     ("hostname", 0o644, "sandbox\n"),
     ("hosts", 0o644, "127.0.0.1 localhost\n127.0.1.1 sandbox\n::1 localhost ip6-localhost\n"),
     ("host.conf", 0o644, "multi on\n"),
-    ("resolv.conf", 0o644, "nameserver 127.0.0.1\n"),
     ("nsswitch.conf", 0o644, "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"),
     ("bash.bashrc", 0o644, "[ -z \"$PS1\" ] || PS1='\\u@\\h:\\w\\$ '\n"),
     ("shells", 0o644, "/bin/sh\n/bin/bash\n"),
@@ -87,6 +86,7 @@ pub fn fill(tree: &mut Tree, etc: &Path) {
         tree.file(etc.join(name), *mode, text.as_bytes().to_vec());
     }
     tree.file(etc.join("profile"), 0o644, format!("export PATH=\"${{PATH:-{PATH}}}\"\n").into());
+    tree.file(etc.join("resolv.conf"), 0o644, format!("nameserver {}\n", stockade_runtime::GATEWAY.ip()).into());
     tree.link(etc.join("mtab"), "../proc/self/mounts");
 }
 
