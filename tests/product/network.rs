@@ -1,6 +1,6 @@
 //! The way out. Each test has a network namespace of its own, with loopback and no route, and starts its own servers.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, UdpSocket};
 use std::process::{Child, Stdio};
 
@@ -213,4 +213,20 @@ fn a_policy_that_cannot_be_honoured_or_is_beyond_the_key_is_refused() {
     let key = format!("Authorization: Bearer {}", stockade.ok(&["key", "create", "--allow-host-template"]).trim());
     stockade.request_with(&key, "POST", "/run", r#"{"allow": ["a.test"], "command": "true"}"#).error(403, "forbidden");
     assert!(stockade.ids().is_empty());
+}
+
+#[test]
+fn urgent_data_cuts_nothing_short_and_a_delete_is_no_clean_end() {
+    in_own_namespaces(|| {
+        let (stockade, server) = (Stockade::with_config(PINS), TcpListener::bind("127.0.0.1:80").unwrap());
+        let id = stockade.create(&["--allow", "a.test"]);
+        let send = "import socket as s, time; c = s.create_connection(('a.test', 80))\n\
+                    c.sendall(bytes(1000000)); c.send(b'!', s.MSG_OOB); c.sendall(bytes(1000)); time.sleep(600)";
+        stockade.ok(&["exec", "--detach", &id, "--", "python3", "-c", send]);
+        let (mut connection, _) = server.accept().unwrap();
+        connection.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
+        connection.read_exact(&mut vec![0; 1_001_000]).unwrap();
+        stockade.ok(&["rm", &id]);
+        assert_eq!(connection.read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+    });
 }

@@ -4,7 +4,8 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use stockade_policy::Host;
+use rustix::net::sockopt;
+use stockade_policy::{Host, is_public};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
@@ -14,21 +15,27 @@ use crate::Shared;
 use crate::denials::Reason;
 use crate::names::is_stand_in;
 use crate::pump::pump;
+use crate::resolve::is_this_host;
 use crate::tls::{self, Opening};
 
 /// For each address of a name.
 const DIAL_WITHIN: Duration = Duration::from_secs(10);
+/// A connection is given up when the far end has taken nothing, or has not been heard of, for this long.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// The program's `connect` has succeeded already, so a refusal or a failure reaches it as a reset.
-pub async fn carry(mut inside: TcpStream, shared: &Shared) {
-    let carried = async {
-        let (host, port) = destination(inside.local_addr()?, shared)?;
-        let mut outside = dial(&host, port, shared).await?;
-        relay(&mut inside, &mut outside, &host, port, shared).await.inspect_err(|_| drop(outside.set_zero_linger()))
-    };
-    if carried.await.is_err() {
-        let _ = inside.set_zero_linger();
-    }
+///
+/// Until both ends have closed, dropping either socket resets it, so that nobody takes a part for the whole: not after a
+/// failure, and not when the sandbox is deleted or the server killed.
+pub async fn carry(mut inside: TcpStream, shared: &Shared) -> io::Result<()> {
+    inside.set_zero_linger()?;
+    let (host, port) = destination(inside.local_addr()?, shared)?;
+    let mut outside = dial(&host, port, shared).await?;
+    outside.set_zero_linger().and(outside.set_nodelay(true))?;
+    sockopt::set_socket_keepalive(&outside, true).and(sockopt::set_tcp_keepidle(&outside, PATIENCE / 5))?;
+    sockopt::set_tcp_user_timeout(&outside, PATIENCE.as_millis() as u32)?;
+    relay(&mut inside, &mut outside, &host, port, shared).await?;
+    Ok(sockopt::set_socket_linger(&inside, None).and(sockopt::set_socket_linger(&outside, None))?)
 }
 
 fn refused() -> io::Error {
@@ -61,16 +68,19 @@ async fn dial(host: &Host, port: u16, shared: &Shared) -> io::Result<TcpStream> 
     let addresses = match host {
         _ if is_pinned => pinned,
         Host::Address(address) => vec![*address],
-        Host::Name(name) => tokio::net::lookup_host((name.as_str(), port)).await?.map(|found| found.ip()).collect(),
+        Host::Name(name) => shared.resolver.addresses(name).await?,
     };
-    let (admitted, barred): (Vec<IpAddr>, Vec<IpAddr>) =
-        addresses.into_iter().partition(|address| shared.policy.admits_address(host, *address, port, is_pinned));
+    // The host's own public address leads past its firewall, as loopback does.
+    let leads_here = |address: IpAddr| !is_pinned && is_public(address) && is_this_host(address.to_canonical());
+    let (admitted, barred): (Vec<IpAddr>, Vec<IpAddr>) = addresses
+        .into_iter()
+        .partition(|address| shared.policy.admits_address(*address, port, is_pinned) && !leads_here(*address));
     if let ([], [address, ..]) = (&admitted[..], &barred[..]) {
         shared.denials.record(host, Some(port), Reason::Address(*address));
     }
     for address in admitted {
         if let Ok(Ok(outside)) = timeout(DIAL_WITHIN, TcpStream::connect((address, port))).await {
-            return outside.set_nodelay(true).map(|()| outside);
+            return Ok(outside);
         }
     }
     Err(io::ErrorKind::HostUnreachable.into())
@@ -87,14 +97,21 @@ async fn relay(
     let ((mut from_inside, to_inside), (from_outside, mut to_outside)) = (inside.split(), outside.split());
     let has_sent_all = Notify::new();
     let up = async {
-        if let Host::Name(name) = host {
-            let (opening, bytes) = tls::opening(&mut from_inside).await?;
-            if matches!(opening, Opening::Tls(asked) if asked.as_ref() != Some(name)) {
-                shared.denials.record(host, Some(port), Reason::TlsName);
-                return Err(refused());
-            }
-            to_outside.write_all(&bytes).await?;
+        let (opening, bytes) = tls::opening(&mut from_inside).await?;
+        let is_denied = |name: String| {
+            let decision = shared.policy.decide(&Host::Name(name), port);
+            decision.rule.is_some() && !decision.is_allowed
+        };
+        let refusal = match (opening, host) {
+            (Opening::Tls(asked), Host::Name(name)) if asked.as_ref() != Some(name) => Some(Reason::TlsName),
+            (Opening::Tls(Some(asked)), Host::Address(_)) => is_denied(asked).then_some(Reason::Rule),
+            _ => None,
+        };
+        if let Some(reason) = refusal {
+            shared.denials.record(host, Some(port), reason);
+            return Err(refused());
         }
+        to_outside.write_all(&bytes).await?;
         pump(from_inside, to_outside, None).await.map(|()| has_sent_all.notify_one())
     };
     tokio::try_join!(up, pump(from_outside, to_inside, Some(&has_sent_all))).map(drop)

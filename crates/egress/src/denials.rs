@@ -38,9 +38,10 @@ impl Denials {
                 ("no rule allows it".into(), Some(port.map_or(host.to_string(), |port| allow_flag(host, port))))
             }
             Reason::Rule => ("a rule denies it".into(), None),
-            Reason::Address(address) => {
-                (format!("its address {address} is denied, or is not public and no rule names it"), None)
-            }
+            Reason::Address(address) => (
+                format!("its address {address} is denied, is the server's own, or is not public and no rule names it"),
+                None,
+            ),
             Reason::TlsName => ("the name in the TLS handshake is another, or missing".into(), None),
         };
         let (denial, mut denials) = (Denial { host: host.to_string(), port, reason, allow }, self.0.lock());

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use simple_dns::rdata::{A, RData};
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
@@ -13,6 +14,9 @@ use crate::denials::Reason;
 
 const MAX_QUERY: usize = 512;
 const TTL_S: u32 = 5;
+/// The server's time is not the sandbox's to spend, so it gets this many answers in each period.
+const BURST: usize = 100;
+const PERIOD: Duration = Duration::from_millis(100);
 
 pub async fn serve(socket: UdpSocket, shared: Arc<Shared>) {
     let mut query = [0; MAX_QUERY];
@@ -28,15 +32,21 @@ pub async fn serve(socket: UdpSocket, shared: Arc<Shared>) {
         None
     };
     loop {
-        let Ok((length, asker)) = socket.recv_from(&mut query).await else { return };
-        if let Some(reply) = answer(&query[..length], stand_in) {
-            let _ = socket.send_to(&reply, asker).await;
+        let period_ends = tokio::time::Instant::now() + PERIOD;
+        for _ in 0..BURST {
+            let Ok((length, asker)) = socket.recv_from(&mut query).await else { return };
+            if let Some(reply) = answer(&query[..length], stand_in) {
+                let _ = socket.send_to(&reply, asker).await;
+            }
         }
+        tokio::time::sleep_until(period_ends).await;
     }
 }
 
 /// A name without a stand-in does not exist. One that has one has no other record, so programs use IPv4.
 fn answer(query: &[u8], stand_in: impl Fn(&Host) -> Option<Ipv4Addr>) -> Option<Vec<u8>> {
+    // One question, and at most one record, for EDNS: more would only be work to parse.
+    let [0, 1, 0, 0, 0, 0, 0, 0 | 1] = query.get(4..12)? else { return None };
     let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;
     let [question] = &query.questions[..] else { return None };
     let mut reply = Packet::new_reply(query.id());

@@ -4,6 +4,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
@@ -43,6 +45,7 @@ pub async fn pump(from: ReadHalf<'_>, mut to: WriteHalf<'_>, mut hurry: Option<&
                 pipe = (count >= BUFFER).then(Pipe::new).flatten();
             }
             (Err(error), _) if error.kind() == io::ErrorKind::WouldBlock => {}
+            (Err(error), _) if error.kind() == io::ErrorKind::Unsupported => pipe = None,
             (Err(error), _) => return Err(error),
         }
         // None of these calls yields while there are bytes, and other sandboxes share the thread.
@@ -59,7 +62,14 @@ impl Pipe {
 
     /// It must be empty, so that only the connection can have nothing to give.
     fn fill(&self, from: &TcpStream) -> io::Result<usize> {
-        from.try_io(Interest::READABLE, || Ok(splice(from, None, &self.writer, None, PIPE, SpliceFlags::NONBLOCK)?))
+        from.try_io(Interest::READABLE, || match splice(from, None, &self.writer, None, PIPE, SpliceFlags::NONBLOCK) {
+            // It stops at urgent data as if nothing came after.
+            Ok(0) | Err(Errno::AGAIN) => match recv(from, &mut [0], RecvFlags::PEEK)? {
+                (0, _) => Ok(0),
+                _ => Err(io::ErrorKind::Unsupported.into()),
+            },
+            moved => Ok(moved?),
+        })
     }
 
     async fn drain(&self, to: &TcpStream, mut left: usize) -> io::Result<()> {

@@ -45,7 +45,7 @@ mod tests {
     use std::sync::Arc;
 
     use tokio::io::AsyncWriteExt;
-    use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore};
+    use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, crypto};
 
     use super::*;
 
@@ -53,8 +53,12 @@ mod tests {
     async fn the_name_is_found_however_the_hello_is_divided() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..40 {
-            let mut config =
-                ClientConfig::builder().with_root_certificates(RootCertStore::empty()).with_no_client_auth();
+            let config = ClientConfig::builder_with_provider(crypto::aws_lc_rs::default_provider().into());
+            let mut config = config
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_root_certificates(RootCertStore::empty())
+                .with_no_client_auth();
             config.max_fragment_size = Some(rng.usize(32..2000));
             let (mut client, mut hello) =
                 (ClientConnection::new(Arc::new(config), "A.test".try_into().unwrap()).unwrap(), Vec::new());

@@ -345,7 +345,7 @@ impl Table {
     fn kill(&mut self, key: Key) {
         let crowded = self.is_crowded();
         let Some(process) = self.get_mut(key) else { return };
-        (process.was_crowding, process.reusable) = (crowded, None);
+        (process.was_crowding, process.reusable) = (process.was_crowding || crowded, None);
         if process.keeper.is_some_and(descendants::kill_all) {
             process.keeper = None;
         }

@@ -48,17 +48,14 @@ impl Policy {
         self.rules().iter().any(|rule| rule.action == Action::Allow && rule.host.matches_name(name))
     }
 
-    /// Whether a connection that `decide` allowed for `host` may go to this resolved address.
+    /// Whether a connection that `decide` allowed may go to this resolved address.
     ///
     /// A deny rule for the address always wins. A non-public address needs an allow rule that names it, unless the
     /// operator pinned the name to it.
-    pub fn admits_address(&self, host: &Host, address: IpAddr, port: u16, is_pinned: bool) -> bool {
+    pub fn admits_address(&self, address: IpAddr, port: u16, is_pinned: bool) -> bool {
         let address = address.to_canonical();
-        let is_localhost = |name: &str| name == "localhost";
-        let is_local = address.is_loopback() && matches!(host, Host::Name(name) if is_localhost(name));
         let found = self.strictest(port, |rule| match (rule.action, &rule.host) {
             (Action::Deny, pattern) => shuts(pattern, address),
-            (Action::Allow, Pattern::Name(name)) => is_local && is_localhost(name),
             (Action::Allow, pattern) => opens_non_public(pattern, address),
         });
         found.map_or(is_pinned || is_public(address), |(_, rule)| rule.action == Action::Allow)

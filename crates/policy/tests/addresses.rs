@@ -17,8 +17,8 @@ fn allowing(flags: &[&str]) -> Policy {
     policy
 }
 
-fn admits(policy: &Policy, name: &str, address: &str, is_pinned: bool) -> bool {
-    policy.admits_address(&name.parse().unwrap(), address.parse().unwrap(), 443, is_pinned)
+fn admits(policy: &Policy, address: &str, is_pinned: bool) -> bool {
+    policy.admits_address(address.parse().unwrap(), 443, is_pinned)
 }
 
 #[test]
@@ -29,7 +29,7 @@ fn broad_rules_open_public_addresses_and_no_others() {
             let address = text.parse().unwrap();
             assert_eq!(is_public(address), expected, "{text}");
             assert_eq!(policy.decide(&Host::Address(address), 443).is_allowed, expected, "{text}");
-            assert_eq!(admits(&policy, "a.test", text, false), expected, "{text}");
+            assert_eq!(admits(&policy, text, false), expected, "{text}");
         }
     }
 }
@@ -37,28 +37,24 @@ fn broad_rules_open_public_addresses_and_no_others() {
 #[test]
 fn a_rule_that_names_non_public_space_opens_it() {
     for address in NON_PUBLIC.split_whitespace() {
-        assert!(admits(&allowing(&[address]), "a.test", address, false), "{address}");
+        assert!(admits(&allowing(&[address]), address, false), "{address}");
     }
-    assert!(admits(&allowing(&["10.0.0.0/8"]), "a.test", "10.1.2.3", false));
-    assert!(admits(&allowing(&["fc00::/7"]), "a.test", "fd00::1", false));
-    assert!(!admits(&allowing(&["10.0.0.0/8:22"]), "a.test", "10.1.2.3", false));
+    assert!(admits(&allowing(&["10.0.0.0/8"]), "10.1.2.3", false));
+    assert!(admits(&allowing(&["fc00::/7"]), "fd00::1", false));
+    assert!(!admits(&allowing(&["10.0.0.0/8:22"]), "10.1.2.3", false));
 }
 
 #[test]
-fn localhost_opens_loopback_for_that_name_only() {
-    let policy = allowing(&["localhost", "a.test"]);
-    assert!(admits(&policy, "localhost", "127.0.0.1", false) && admits(&policy, "localhost", "::1", false));
-    assert!(!admits(&policy, "localhost", "10.0.0.1", false) && !admits(&policy, "a.test", "127.0.0.1", false));
-    assert!(!policy.decide(&"127.0.0.1".parse().unwrap(), 443).is_allowed);
-    assert!(!admits(&allowing(&["*"]), "localhost", "127.0.0.1", false));
+fn the_name_localhost_opens_nothing() {
+    assert!(!admits(&allowing(&["localhost", "*"]), "127.0.0.1", false));
 }
 
 #[test]
 fn a_denied_block_beats_pins_and_every_ipv6_spelling() {
     let policy = Policy::parse("network = [{host = '*'}, {host = '11.0.0.0/8', action = 'deny'}]").unwrap();
-    assert!(admits(&policy, "a.test", "10.0.0.1", true));
+    assert!(admits(&policy, "10.0.0.1", true));
     for address in ["11.0.0.1", "::ffff:11.0.0.1", "::11.0.0.1", "64:ff9b::11.0.0.1", "2002:b00:1::1"] {
-        assert!(!admits(&policy, "a.test", address, true), "{address}");
+        assert!(!admits(&policy, address, true), "{address}");
         assert!(!policy.decide(&Host::Address(address.parse().unwrap()), 443).is_allowed, "{address}");
     }
 }

@@ -86,8 +86,7 @@ fn an_added_allow_rule_forbids_nothing_and_lifts_no_denial() {
             let decision = before.decide(&host, port);
             assert!(decision.rule.is_none() || decision == after.decide(&host, port));
             if let Host::Address(address) = host {
-                let admits =
-                    |policy: &Policy| policy.admits_address(&Host::Name("a.test".into()), address, port, false);
+                let admits = |policy: &Policy| policy.admits_address(address, port, false);
                 assert!(!admits(&before) || admits(&after));
             }
         }
