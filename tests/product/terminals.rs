@@ -101,7 +101,8 @@ fn vim_survives_leaving_a_restart_and_a_closed_window() {
     let tmux = Tmux::start(&stockade);
     tmux.types(&format!("{attach}; echo status $?"));
     tmux.shows("héllo 漢字");
-    tmux.run(&["send-keys", "C-c"]);
+    tmux.run(&["send-keys", "Escape"]);
+    wait_for("vim takes commands", || !tmux.shows("héllo").contains("INSERT"));
     tmux.types(":2d|wq");
     tmux.shows("status 0");
     assert_eq!(stockade.stdout(&id, "cat note"), "héllo 漢字\n");
