@@ -11,10 +11,12 @@ mod pattern;
 mod policy;
 mod ports;
 mod rule;
+mod sources;
 mod target;
 
 pub use address::is_public;
 pub use decide::Decision;
 pub use host::Host;
 pub use policy::{MAX_POLICY_BYTES, MAX_RULES, Policy};
+pub use sources::{PACKAGE_GROUPS, Packages, Sources};
 pub use target::allow_flag;
