@@ -1,7 +1,6 @@
 //! The `host` template's `/etc`: a few generated files, and copies of what the host's programs cannot do without.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::PATH;
@@ -26,13 +25,9 @@ const COPIED: &[&str] = &[
     "terminfo",
     "fonts",
     "ssl/openssl.cnf",
-    "ssl/certs/ca-certificates.crt",
     "ssl/certs/java",
-    "ssl/cert.pem",
     "ca-certificates/extracted",
     "pki/ca-trust/extracted",
-    "pki/tls/cert.pem",
-    "pki/tls/certs/ca-bundle.crt",
     "pki/tls/openssl.cnf",
     "crypto-policies",
 ];
@@ -45,17 +40,25 @@ const GENERATED: &[(&str, u32, &str)] = &[
         "passwd",
         0o644,
         "root:x:0:0:root:/root:/bin/bash\nuser:x:1000:1000:user:/home/user:/bin/bash\n\
+         _apt:x:42:65534::/nonexistent:/usr/sbin/nologin\n\
          nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n",
     ),
-    ("group", 0o644, "root:x:0:\nuser:x:1000:\nnogroup:x:65534:\n"),
-    ("shadow", 0o600, "root:*:::::::\nuser:*:::::::\nnobody:*:::::::\n"),
+    ("group", 0o644, "root:x:0:\nadm:x:4:\nuser:x:1000:\nnogroup:x:65534:\n"),
+    ("shadow", 0o600, "root:*:::::::\nuser:*:::::::\n_apt:*:::::::\nnobody:*:::::::\n"),
     ("hostname", 0o644, "sandbox\n"),
     ("hosts", 0o644, "127.0.0.1 localhost\n127.0.1.1 sandbox\n::1 localhost ip6-localhost\n"),
     ("host.conf", 0o644, "multi on\n"),
     ("nsswitch.conf", 0o644, "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"),
     ("bash.bashrc", 0o644, "[ -z \"$PS1\" ] || PS1='\\u@\\h:\\w\\$ '\n"),
     ("shells", 0o644, "/bin/sh\n/bin/bash\n"),
-    ("sudoers", 0o440, "Defaults !use_pty\nroot ALL=(ALL:ALL) ALL\nuser ALL=(ALL:ALL) NOPASSWD: ALL\n"),
+    (
+        "sudoers",
+        0o440,
+        "Defaults !use_pty\n\
+         Defaults env_keep += \"SSL_CERT_FILE REQUESTS_CA_BUNDLE NODE_OPTIONS NODE_EXTRA_CA_CERTS DENO_CERT\"\n\
+         Defaults env_keep += \"PIP_* UV_* NPM_CONFIG_* DEBIAN_FRONTEND\"\n\
+         root ALL=(ALL:ALL) ALL\nuser ALL=(ALL:ALL) NOPASSWD: ALL\n",
+    ),
     (
         "pam.d/other",
         0o644,
@@ -72,14 +75,14 @@ const GENERATED: &[(&str, u32, &str)] = &[
 pub fn fill(tree: &mut Tree, etc: &Path) {
     let host = Path::new("/etc");
     for name in COPIED {
-        copy(tree, &host.join(name), &etc.join(name));
+        tree.copy(&host.join(name), &etc.join(name));
     }
     for entry in fs::read_dir(host).into_iter().flatten().flatten() {
         let name = entry.file_name();
         let kinds =
             COPIED_BY_VERSION.iter().filter(|(prefix, _)| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
         for part in kinds.flat_map(|(_, parts)| *parts) {
-            copy(tree, &entry.path().join(part), &etc.join(&name).join(part));
+            tree.copy(&entry.path().join(part), &etc.join(&name).join(part));
         }
     }
     for (name, mode, text) in GENERATED {
@@ -88,18 +91,4 @@ pub fn fill(tree: &mut Tree, etc: &Path) {
     tree.file(etc.join("profile"), 0o644, format!("export PATH=\"${{PATH:-{PATH}}}\"\n").into());
     tree.file(etc.join("resolv.conf"), 0o644, format!("nameserver {}\n", stockade_runtime::GATEWAY.ip()).into());
     tree.link(etc.join("mtab"), "../proc/self/mounts");
-}
-
-/// Symlinks stay symlinks, so they resolve inside the sandbox.
-fn copy(tree: &mut Tree, from: &Path, to: &Path) {
-    let Ok(metadata) = fs::symlink_metadata(from) else { return };
-    if metadata.is_symlink() {
-        let _ = fs::read_link(from).map(|target| tree.link(to, target));
-    } else if metadata.is_dir() && metadata.mode() & 0o005 == 0o005 {
-        for entry in fs::read_dir(from).into_iter().flatten().flatten() {
-            copy(tree, &entry.path(), &to.join(entry.file_name()));
-        }
-    } else if metadata.is_file() && metadata.mode() & 0o004 != 0 {
-        let _ = fs::read(from).map(|content| tree.file(to, 0o644, content));
-    }
 }

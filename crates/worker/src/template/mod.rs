@@ -1,17 +1,21 @@
 //! The `host` template: the host's programs and libraries, under a generated `/etc`.
 
+mod apt;
 mod etc;
 mod tree;
+mod trust;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
 use parking_lot::Mutex;
 use stockade_api::{Code, Error, Result};
+use stockade_policy::Packages;
 use stockade_runtime::{Overlay, remove_tree};
 use tree::Tree;
+pub use trust::ADDED_ROOTS;
 
 pub const DEFAULT_USER: &str = "user";
 
@@ -26,7 +30,10 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 pub struct HostTemplate {
     dir: PathBuf,
     layer_user: Option<u32>,
+    trusted_pem: String,
     current: Mutex<Option<Generation>>,
+    /// Held while dpkg's database is copied, so that a burst of creates does it once.
+    copying: Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -37,22 +44,31 @@ struct Generation {
 }
 
 impl HostTemplate {
-    pub fn new(data_dir: &Path, layer_user: Option<u32>) -> Result<Self> {
+    /// Every sandbox trusts the certificates in `trusted_pem` beside the host's roots.
+    pub fn new(data_dir: &Path, layer_user: Option<u32>, trusted_pem: String) -> Result<Self> {
         if let Some(shown) = SHOWN.iter().find(|name| data_dir.starts_with(Path::new("/").join(name))) {
             let message = format!("the data directory {} is under /{shown}, which sandboxes see", data_dir.display());
             return Err(Error::new(Code::HostUnsupported, message, "set STOCKADE_DATA_DIR to a folder elsewhere"));
         }
-        Ok(Self { dir: data_dir.join("templates"), layer_user, current: Mutex::default() })
+        Ok(Self {
+            dir: data_dir.join("templates"),
+            layer_user,
+            trusted_pem,
+            current: Mutex::default(),
+            copying: Mutex::default(),
+        })
     }
 
     pub fn environment(&self) -> BTreeMap<String, String> {
-        [("PATH", PATH), ("LANG", "C.UTF-8")].map(|(name, value)| (name.into(), value.into())).into()
+        let variables = [("PATH", PATH), ("LANG", "C.UTF-8")].into_iter().chain(trust::VARIABLES);
+        variables.map(|(name, value)| (name.into(), value.into())).collect()
     }
 
     /// The root, then each folder of the host's.
-    pub fn overlays(&self, with_workspace: bool) -> io::Result<Vec<Overlay>> {
+    pub fn overlays(&self, with_workspace: bool, packages: &Packages) -> io::Result<Vec<Overlay>> {
         let Generation { dir, folders, .. } = self.generation()?;
-        let root = with_workspace.then(|| dir.join("workspace")).into_iter().chain([dir.join("root")]).collect();
+        let mut root = self.package_layers(packages)?;
+        root.extend(with_workspace.then(|| dir.join("workspace")).into_iter().chain([dir.join("root")]));
         let root = Overlay { name: "root".into(), layers: root, for_user: false, over_host: false };
         let shown = folders.into_iter().map(|name| {
             let additions = (name == "usr").then(|| dir.join("usr"));
@@ -62,14 +78,34 @@ impl HostTemplate {
         Ok([root].into_iter().chain(shown).collect())
     }
 
-    /// Removes older generations. No sandbox may be running.
+    /// Removes older generations, and the package settings, which are made again on demand. No sandbox may be running.
     pub fn prune(&self) {
         let Ok(current) = self.generation() else { return };
-        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten().filter(|it| it.path() != current.dir) {
+        let kept = [current.dir, apt::database_dir(&self.dir)];
+        for entry in fs::read_dir(&self.dir).into_iter().flatten().flatten().filter(|it| !kept.contains(&it.path())) {
             if let Err(error) = remove_tree(&entry.path()) {
                 tracing::warn!(%error, "cannot remove an old template");
             }
         }
+    }
+
+    fn package_layers(&self, packages: &Packages) -> io::Result<Vec<PathBuf>> {
+        let (root, mut tree, mut dirs) = (Path::new("root"), Tree::default(), Vec::new());
+        if packages.contains_key("apt") {
+            apt::fill_settings(&mut tree, root);
+            let (database, _turn) = (apt::database_dir(&self.dir), self.copying.lock());
+            if !database.exists() {
+                apt::store_database(&database)?;
+            }
+            dirs.push(database);
+        }
+        for (path, text) in packages.values().flat_map(|sources| &sources.files) {
+            tree.file(root.join(below_root(path)?), 0o644, text.as_bytes().into());
+        }
+        if !tree.is_empty() {
+            dirs.insert(0, tree.store(&self.dir, None)?);
+        }
+        Ok(dirs.into_iter().map(|dir| dir.join(root)).collect())
     }
 
     fn generation(&self) -> io::Result<Generation> {
@@ -78,13 +114,21 @@ impl HostTemplate {
         if let Some(fresh) = current.as_ref().filter(|generation| generation.stamps == stamps) {
             return Ok(fresh.clone());
         }
-        let (tree, folders) = describe();
+        let (tree, folders) = describe(&self.trusted_pem);
         Ok(current.insert(Generation { stamps, dir: tree.store(&self.dir, self.layer_user)?, folders }).clone())
     }
 }
 
+fn below_root(path: &str) -> io::Result<&Path> {
+    let is_plain =
+        |it: &&Path| it.file_name().is_some() && it.components().all(|it| matches!(it, Component::Normal(_)));
+    let relative = Path::new(path).strip_prefix("/").ok().filter(is_plain);
+    relative
+        .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, format!("{path:?} is not a plain absolute path")))
+}
+
 /// The layers `root`, `usr` and `workspace`, and which of the host's folders are real ones.
-fn describe() -> (Tree, Vec<&'static str>) {
+fn describe(trusted_pem: &str) -> (Tree, Vec<&'static str>) {
     let (mut tree, mut folders) = (Tree::default(), Vec::new());
     for name in ["dev", "proc", "sys", "run", "mnt", "srv", "opt", "var/cache", "var/lib", "var/log"] {
         tree.folder(format!("root/{name}"), 0o755);
@@ -117,5 +161,50 @@ fn describe() -> (Tree, Vec<&'static str>) {
         tree.link("root/opt/stockade/bin/python", python3);
     }
     etc::fill(&mut tree, Path::new("root/etc"));
+    trust::fill(&mut tree, trusted_pem);
+    apt::fill_folders(&mut tree, Path::new("root"));
     (tree, folders)
+}
+
+#[cfg(test)]
+mod tests {
+    use stockade_policy::Sources;
+
+    use super::*;
+
+    const PEM: &str = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
+
+    fn template() -> (tempfile::TempDir, HostTemplate) {
+        let data = tempfile::tempdir().unwrap();
+        fs::create_dir(data.path().join("templates")).unwrap();
+        let template = HostTemplate::new(data.path(), None, PEM.into()).unwrap();
+        (data, template)
+    }
+
+    fn with_file(path: &str) -> Packages {
+        [("npm".into(), Sources { files: [(path.into(), "text".into())].into(), ..Sources::default() })].into()
+    }
+
+    #[test]
+    fn every_file_that_a_variable_names_has_the_added_certificate() {
+        let (_data, template) = template();
+        let [root] = &template.overlays(false, &Packages::new()).unwrap()[0].layers[..] else { panic!() };
+        for name in ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "DENO_CERT"] {
+            assert!(fs::read_to_string(root.join(&template.environment()[name][1..])).unwrap().ends_with(PEM));
+        }
+    }
+
+    #[test]
+    fn package_settings_are_a_layer_that_is_reused_and_pruned() {
+        let (_data, template) = template();
+        let layers = || template.overlays(false, &with_file("/etc/a/b")).unwrap().remove(0).layers;
+        let first = layers();
+        assert_eq!(fs::read_to_string(first[0].join("etc/a/b")).unwrap(), "text");
+        assert_eq!(layers(), first);
+        template.prune();
+        assert!(!first[0].exists() && first[1].exists());
+        for path in ["/", "a", "/a/../../b"] {
+            assert!(template.overlays(false, &with_file(path)).is_err(), "{path}");
+        }
+    }
 }
