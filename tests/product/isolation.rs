@@ -25,7 +25,7 @@ fn host_files_are_out_of_sight() {
         as_strongest(&stockade, &id, &format!("ls -d {hidden} 2>/dev/null; ls /home; ls -A /root /tmp /run/lock")),
         "user\n/root:\n\n/run/lock:\n\n/tmp:\n"
     );
-    assert_eq!(stockade.stdout(&id, "cut -d: -f1 /etc/passwd | xargs"), "root user nobody\n");
+    assert_eq!(stockade.stdout(&id, "cut -d: -f1 /etc/passwd | xargs"), "root user _apt nobody\n");
     assert_eq!(
         stockade.stdout(&id, "ls /dev | xargs"),
         "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero\n"
