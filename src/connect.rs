@@ -33,7 +33,11 @@ pub fn client() -> Result<Client> {
         Some(url) => Client::remote(&url, key.as_deref()),
         None => {
             let program = cfg!(feature = "server").then(this_program).transpose()?;
-            Client::local(LocalServer { data_dir: data_dir()?, program }, key.as_deref())
+            #[cfg(feature = "server")]
+            let needs_variable = stockade_server::is_network_variable;
+            #[cfg(not(feature = "server"))]
+            let needs_variable = |_: &str| false;
+            Client::local(LocalServer { data_dir: data_dir()?, program, needs_variable }, key.as_deref())
         }
     }
 }

@@ -1,10 +1,12 @@
 //! The `stockade` command: a client, and with the `server` feature also the server that it talks to.
 #![forbid(unsafe_code)]
 
+mod approval;
 mod attach;
 mod commands;
 mod connect;
 mod options;
+mod policy_options;
 mod print;
 mod progress;
 #[cfg(feature = "server")]

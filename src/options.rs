@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 use stockade_api::units::{parse_duration, parse_mib};
-use stockade_api::{CreateSandbox, Error, ExecRequest, LimitsRequest, Name, OnIdle, Result, Tier};
+use stockade_api::{CreateSandbox, ExecRequest, LimitsRequest, Name, OnIdle, Result, Tier};
 use stockade_client::{Client, Folder, RemoteProcess};
 
-use stockade_policy::Policy;
-
 use crate::attach::{Display, Manner, terminal};
+use crate::policy_options::PolicyOptions;
 use crate::{connect, print};
 
 #[derive(Args)]
@@ -24,6 +23,9 @@ pub struct SandboxOptions {
     /// The kind of boundary [default: container]
     #[arg(long)]
     tier: Option<Tier>,
+    /// What it is for; the policy may give that tool a tier
+    #[arg(long, value_name = "NAME")]
+    tool: Option<Name>,
     /// A name, unique in the project
     #[arg(long)]
     name: Option<Name>,
@@ -65,30 +67,6 @@ pub struct SandboxOptions {
     public_port: Vec<u16>,
     #[command(flatten)]
     policy: PolicyOptions,
-}
-
-#[derive(Args)]
-pub struct PolicyOptions {
-    /// Let it connect to this name, *.name, address or CIDR block, on ports 80 and 443 unless one is given; may be repeated
-    #[arg(long, value_name = "HOST[:PORT]")]
-    allow: Vec<String>,
-    /// Take rules from this TOML file
-    #[arg(long, value_name = "FILE")]
-    policy_file: Option<PathBuf>,
-}
-
-impl PolicyOptions {
-    pub fn policy(&self) -> Result<Policy> {
-        let mut policy = self.policy_file.as_deref().map_or_else(|| Ok(Policy::default()), read_policy)?;
-        self.allow.iter().try_for_each(|rule| policy.allow(rule)).map(|()| policy)
-    }
-}
-
-pub fn read_policy(path: &Path) -> Result<Policy> {
-    let read =
-        std::fs::read_to_string(path).map_err(|error| Error::invalid(error.to_string(), "save it as UTF-8 TOML"));
-    let policy = read.and_then(|text| Policy::parse(&text));
-    policy.map_err(|error| Error { message: format!("{}: {}", path.display(), error.message), ..error })
 }
 
 #[derive(Args)]
@@ -179,7 +157,7 @@ impl Variables {
 impl SandboxOptions {
     /// Uploads the workspace, if there is one.
     pub async fn request(self, client: &Client) -> Result<CreateSandbox> {
-        let (policy, mut workspace) = (self.policy.policy()?, None);
+        let (policy, mut workspace) = (self.policy.request()?, None);
         if let Some(path) = self.workspace {
             let folder = Folder { path, include: self.include, disk_mib: self.disk };
             let mut upload = std::pin::pin!(client.upload(&folder));
@@ -208,7 +186,10 @@ impl SandboxOptions {
             idle_s: self.idle,
             on_idle: self.on_idle,
             workspace,
-            policy: (!policy.is_empty()).then(|| policy.to_toml()),
+            policy: policy.policy,
+            allow: Some(policy.allow),
+            secrets: Some(policy.secrets),
+            tool: self.tool,
             public_ports: Some(self.public_port).filter(|ports| !ports.is_empty()),
             ..CreateSandbox::default()
         })

@@ -25,14 +25,23 @@ pub fn note(text: impl std::fmt::Display) {
     let _ = writeln!(io::stderr().lock(), "stockade: {text}");
 }
 
+/// For a note that may come while the terminal is in raw mode.
+pub fn line_end() -> &'static str {
+    if rustix::termios::isatty(rustix::stdio::stderr()) { "\r" } else { "" }
+}
+
 pub fn error(error: &Error) {
     note(format_args!("{}\n  hint: {}", error.message, error.hint));
 }
 
 /// Text that a sandbox chose, with nothing in it that a terminal would act on.
 pub fn inert(text: &str) -> String {
+    let reorders =
+        |c| matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars()
-        .map(|c| if c.is_control() && c != '\t' { c.escape_default().to_string() } else { c.to_string() })
+        .map(
+            |c| if c.is_control() && c != '\t' || reorders(c) { c.escape_default().to_string() } else { c.to_string() },
+        )
         .collect()
 }
 
@@ -58,4 +67,8 @@ pub fn between(from: Timestamp, to: Timestamp) -> String {
         seconds @ 7200..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86400),
     }
+}
+
+pub fn ago(time: Timestamp) -> String {
+    format!("{} ago", between(time, Timestamp::now()))
 }

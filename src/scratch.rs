@@ -37,6 +37,7 @@ pub async fn with_server<T>(pool: usize, work: impl AsyncFnOnce(&Server) -> Resu
         .arg(dir.path())
         .args(["--resolve", &format!("{PINNED_NAME}=127.0.0.1")])
         .env("STOCKADE_API_KEY", &key)
+        .env("no_proxy", "*")
         // Ctrl-C must not end it before its sandboxes are deleted.
         .process_group(0)
         .stdin(Stdio::null())

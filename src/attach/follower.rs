@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use stockade_api::{Code, Error, ExecEvent, Offsets, Result};
 use stockade_client::{Events, RemoteProcess};
 
+use super::prompt::Prompt;
+
 /// How long a server may take to come back.
 const PATIENCE: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(100);
@@ -15,6 +17,7 @@ pub struct Follower<'a> {
     at: Offsets,
     follows: bool,
     can_resume: &'a dyn Fn() -> bool,
+    pub prompt: Option<&'a Prompt<'a>>,
     /// How many bytes were no longer kept.
     pub skipped: u64,
 }
@@ -40,7 +43,7 @@ impl<'a> Follower<'a> {
         follows: bool,
         can_resume: &'a dyn Fn() -> bool,
     ) -> Self {
-        Self { remote, events, at, follows, can_resume, skipped: 0 }
+        Self { remote, events, at, follows, can_resume, prompt: None, skipped: 0 }
     }
 
     pub async fn next(&mut self) -> Result<ExecEvent> {
@@ -53,6 +56,7 @@ impl<'a> Follower<'a> {
                         ..error
                     })?;
                 }
+                Ok(ExecEvent::Approval(approval)) if let Some(prompt) = self.prompt => prompt.ask(&approval).await,
                 event => break event?,
             }
         };

@@ -10,6 +10,7 @@ use stockade_client::RemoteProcess;
 use tokio::sync::mpsc;
 
 use super::Ending;
+use super::prompt::Prompt;
 use crate::stdio;
 
 const RETRY: Duration = Duration::from_millis(100);
@@ -34,13 +35,13 @@ impl Feeding {
     }
 
     /// Returns only if this process must go.
-    pub async fn run(&self, remote: &RemoteProcess) -> Ending {
+    pub async fn run(&self, remote: &RemoteProcess, prompt: &Prompt<'_>) -> Ending {
         if self.is_keyboard {
-            return self.type_to(remote).await;
+            return self.type_to(remote, prompt.filter(stdio::input(drop))).await;
         }
         if self.is_wanted {
             let (failure, why) = tokio::sync::oneshot::channel();
-            let sent = remote.send_stdin(stdio::input(|error| drop(failure.send(error))), true);
+            let sent = remote.send_stdin(prompt.filter(stdio::input(|error| drop(failure.send(error)))), true);
             tokio::select! {
                 biased;
                 Ok(error) = why => return Ending::GaveUp(Err(stdio::unreadable(&error))),
@@ -52,8 +53,8 @@ impl Feeding {
     }
 
     /// One request carries all keys, and another takes its place if the server goes away.
-    async fn type_to(&self, remote: &RemoteProcess) -> Ending {
-        let (mut keys, mut escape) = (stdio::input(drop), Escape::default());
+    async fn type_to(&self, remote: &RemoteProcess, mut keys: stdio::Input) -> Ending {
+        let mut escape = Escape::default();
         loop {
             let (sender, mut typed) = mpsc::channel(TYPED_AHEAD);
             let sent = remote.send_stdin(stream::poll_fn(move |context| typed.poll_recv(context)), false);

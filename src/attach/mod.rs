@@ -3,6 +3,7 @@
 mod follower;
 mod input;
 mod output;
+mod prompt;
 mod signals;
 pub mod terminal;
 
@@ -12,6 +13,7 @@ pub use follower::{Follower, patiently};
 use futures_util::StreamExt;
 use input::Feeding;
 pub use output::{Display, exit_code, explain};
+use prompt::Prompt;
 pub use signals::killed_by;
 use signals::{GRACE, SIGINT, SIGKILL, SIGPIPE};
 use stockade_api::{Error, ExecEvent, Offsets, Outcome, Result};
@@ -58,9 +60,15 @@ pub async fn join(
     let mut signals = signals::listen().map_err(Error::internal)?;
     // Killing an interpreter would lose its state.
     let stop = if manner.is_code { SIGINT } else { SIGKILL };
+    let prompt = Prompt::new(client);
     let mut start = std::pin::pin!(async {
         let mut events = request.await?;
-        let started = events.next().await?;
+        let started = loop {
+            match events.next().await? {
+                ExecEvent::Approval(approval) => prompt.ask(&approval).await,
+                event => break event,
+            }
+        };
         let ExecEvent::Started { sandbox, process, .. } = &started else {
             return Err(Error::internal("the server did not say that the command started"));
         };
@@ -81,6 +89,7 @@ pub async fn join(
     let feeding = Feeding::new(manner.passes_stdin, is_raw, may_leave);
     let can_resume = || manner.can_resume && !manner.is_code && feeding.is_whole();
     let mut follower = Follower::new(&remote, events, from, true, &can_resume);
+    follower.prompt = Some(&prompt);
     let ending = tokio::select! {
         shown = manner.display.show(started, &mut follower, manner.can_resume) => match shown? {
             Ok(outcome) => Ending::Exited(outcome.ok_or_else(|| Error::internal("the stream ended before the command"))?),
@@ -89,7 +98,7 @@ pub async fn join(
             Err(error) => Ending::GaveUp(Err(print::cannot_write(&error))),
         },
         ending = signals::forward(&remote, signals, &manner) => ending,
-        ending = feeding.run(&remote) => ending,
+        ending = feeding.run(&remote, &prompt) => ending,
         never = terminal::follow_size(&remote), if manner.has_terminal => match never {},
     };
     if let (Some(raw), Ending::Exited(Outcome { signal: None, timed_out: false, .. })) = (&mut raw, &ending) {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use bytes::Bytes;
 use rustix::stdio::{stderr, stdout};
-use stockade_api::{Denial, Error, ExecEvent, Offsets, Outcome, Result, RichResult};
+use stockade_api::{Error, ExecEvent, Offsets, Outcome, Result, RichResult};
 use stockade_output::{DEFAULT_BUDGET, Gatherer};
 
 use super::Follower;
@@ -75,12 +75,8 @@ async fn write(event: ExecEvent, folder: Option<&Path>) -> io::Result<()> {
             print::note(format_args!("{} bytes of output here are no longer kept", stdout.saturating_add(stderr)));
             Ok(())
         }
-        ExecEvent::Denied(Denial { host, port, reason, allow }) => {
-            let port = port.map_or(String::new(), |port| format!(":{port}"));
-            let remedy = allow.map_or(String::new(), |rule| format!("; create the sandbox with --allow {rule}"));
-            // The terminal may be in raw mode.
-            let end = if rustix::termios::isatty(stderr()) { "\r" } else { "" };
-            print::note(format_args!("the network refused {host}{port}: {reason}{remedy}{end}"));
+        ExecEvent::Denied(denial) => {
+            print::note(format_args!("the network refused {}{}", print::inert(&denial.to_string()), print::line_end()));
             Ok(())
         }
         ExecEvent::Exception(exception) => stdio::write_all(stderr(), line(&exception.traceback)).await,

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io::Write;
+use std::os::fd::BorrowedFd;
 
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
@@ -73,6 +74,28 @@ fn plain_controls(dump: &str) -> String {
         text += &format!("\u{9b}{}H{rest}", fields.split(';').take(2).collect::<Vec<_>>().join(";"));
     }
     text.replace('\u{9b}', "\x1b[").replace('\u{9d}', "\x1b]").replace('\u{90}', "\x1bP")
+}
+
+/// A terminal's modes, changed while this lives.
+pub struct Modes<'a> {
+    terminal: BorrowedFd<'a>,
+    before: Termios,
+}
+
+impl<'a> Modes<'a> {
+    /// Nothing if it is no terminal. What has been typed and not read is dropped.
+    pub fn change(terminal: BorrowedFd<'a>, change: impl FnOnce(&mut Termios)) -> Option<Self> {
+        let before = tcgetattr(terminal).ok()?;
+        let mut changed = before.clone();
+        change(&mut changed);
+        tcsetattr(terminal, OptionalActions::Flush, &changed).ok().map(|()| Self { terminal, before })
+    }
+}
+
+impl Drop for Modes<'_> {
+    fn drop(&mut self) {
+        let _ = tcsetattr(self.terminal, OptionalActions::Now, &self.before);
+    }
 }
 
 /// While this lives, every key goes to the command, Ctrl-C too.

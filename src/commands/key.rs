@@ -1,8 +1,11 @@
+use std::path::PathBuf;
+
 use stockade_api::units::parse_mib;
 use stockade_api::{CreateKey, Key, Name, Page, Quotas, Result};
 
 use crate::connect;
 use crate::options::parse_cpus;
+use crate::policy_options::read_policy;
 use crate::print::{self, or_dash};
 
 #[derive(clap::Subcommand)]
@@ -33,6 +36,18 @@ pub struct Create {
     /// Let the key use the `host` template, which shows it this host's /usr
     #[arg(long)]
     allow_host_template: bool,
+    /// Let the key approve what the project's sandboxes ask. An agent's own key should not
+    #[arg(long)]
+    allow_approve: bool,
+    /// Let the key set and revoke the project's secrets
+    #[arg(long)]
+    allow_set_secrets: bool,
+    /// The policy for requests that bring none [default: no host is allowed]
+    #[arg(long, value_name = "FILE")]
+    default_policy: Option<PathBuf>,
+    /// A policy that must also allow whatever the key's sandboxes do [default: the default policy]
+    #[arg(long, value_name = "FILE")]
+    ceiling: Option<PathBuf>,
     /// Set the project's quota of sandboxes
     #[arg(long, value_name = "N")]
     max_sandboxes: Option<u64>,
@@ -61,10 +76,16 @@ impl Args {
                     memory_mib: it.max_memory,
                     disk_mib: it.max_disk,
                 };
+                let text =
+                    |file: Option<PathBuf>| file.map(|file| read_policy(&file).map(|(text, _)| text)).transpose();
                 let request = CreateKey {
                     project: it.project,
                     name: it.name,
                     allow_host_template: it.allow_host_template,
+                    allow_approve: it.allow_approve,
+                    allow_set_secrets: it.allow_set_secrets,
+                    default_policy: text(it.default_policy)?,
+                    ceiling: text(it.ceiling)?,
                     quotas,
                 };
                 let issued = client.create_key(&request).await?;
@@ -77,7 +98,7 @@ impl Args {
             }
             Self::Ls { json: true } => print::json(&Page { items: client.list_keys().await?, next: None }),
             Self::Ls { json: false } => {
-                let heading = ["ID", "NAME", "PROJECT", "HOST TEMPLATE", "SANDBOXES", "CPUS", "MEMORY", "DISK"];
+                let heading = ["ID", "NAME", "PROJECT", "MAY", "SANDBOXES", "CPUS", "MEMORY", "DISK"];
                 print::table(heading, client.list_keys().await?.into_iter().map(row))
             }
             Self::Rm { id } => client.delete_key(&id).await,
@@ -87,11 +108,17 @@ impl Args {
 
 fn row(key: Key) -> [String; 8] {
     let (quotas, size) = (key.quotas, |mib: Option<u64>| or_dash(mib.map(|mib| format!("{mib}M"))));
+    let may = [
+        (key.allow_host_template, "host-template"),
+        (key.allow_approve, "approve"),
+        (key.allow_set_secrets, "set-secrets"),
+    ];
+    let may: Vec<&str> = may.into_iter().filter_map(|(is_granted, name)| is_granted.then_some(name)).collect();
     [
         key.id,
         or_dash(key.name),
         key.project.to_string(),
-        if key.allow_host_template { "yes" } else { "no" }.into(),
+        or_dash(Some(may.join(",")).filter(|may| !may.is_empty())),
         or_dash(quotas.sandboxes),
         or_dash(quotas.cpus),
         size(quotas.memory_mib),

@@ -1,3 +1,5 @@
+mod approvals;
+mod approve;
 mod attach;
 #[cfg(feature = "server")]
 mod bench;
@@ -5,11 +7,13 @@ mod code;
 mod completions;
 mod cp;
 mod create;
+mod deny;
 #[cfg(feature = "server")]
 mod doctor;
 mod exec;
 mod file;
 mod forward;
+mod identity;
 mod inspect;
 mod key;
 mod kill;
@@ -19,6 +23,7 @@ mod policy;
 mod ps;
 mod rm;
 mod run;
+mod secret;
 #[cfg(feature = "server")]
 mod serve;
 mod shell;
@@ -69,9 +74,19 @@ pub enum Command {
     Url(url::Args),
     /// Make a sandbox's TCP port reachable on this machine
     Forward(forward::Args),
-    /// Check a policy, or see what it decides
+    /// Check, store and apply policies, and see what they decide
     #[command(subcommand)]
     Policy(policy::Args),
+    /// Set, list and revoke secrets, which sandboxes use without seeing them
+    Secret(secret::Args),
+    /// List what waits for approval, or show one
+    Approvals(approvals::Args),
+    /// Let a held request or command go on
+    Approve(approve::Args),
+    /// Refuse a held request or command
+    Deny(deny::Args),
+    /// Print a short-lived signed token that names a sandbox
+    Identity(identity::Args),
     /// Make, list and revoke API keys
     #[command(subcommand)]
     Key(key::Args),
@@ -110,7 +125,12 @@ impl Command {
             Self::Ls(args) => as_client(args.execute()).map(success),
             Self::Inspect(args) => as_client(args.execute()).map(success),
             Self::Rm(args) => as_client(args.execute()),
-            Self::Policy(args) => args.execute(),
+            Self::Policy(args) => as_client(args.execute()),
+            Self::Secret(args) => as_client(args.execute()),
+            Self::Approvals(args) => as_client(args.execute()).map(success),
+            Self::Approve(args) => as_client(args.execute()).map(success),
+            Self::Deny(args) => as_client(args.execute()).map(success),
+            Self::Identity(args) => as_client(args.execute()).map(success),
             Self::Key(args) => as_client(args.execute()).map(success),
             #[cfg(feature = "server")]
             Self::Serve(args) => args.execute().map(success),

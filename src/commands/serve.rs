@@ -32,6 +32,12 @@ pub struct Args {
     /// Send sandboxes' allowed connections for this name to this address, even a private one; may be repeated
     #[arg(long, value_name = "NAME=IP")]
     resolve: Vec<Pin>,
+    /// Also trust this certificate authority, in PEM, in the proxy and in sandboxes; may be repeated
+    #[arg(long, value_name = "FILE")]
+    upstream_ca: Vec<PathBuf>,
+    /// Go out through this HTTP proxy [default: https_proxy and http_proxy, less no_proxy]
+    #[arg(long, value_name = "URL")]
+    upstream_proxy: Option<String>,
     /// How a client starts its local server. Not a public flag.
     #[arg(long, hide = true)]
     on_demand: bool,
@@ -39,7 +45,19 @@ pub struct Args {
 
 impl Args {
     pub fn execute(self) -> Result<()> {
-        let Self { listen, data_dir, config, pool, tls_cert, tls_key, domain, resolve, on_demand } = self;
+        let Self {
+            listen,
+            data_dir,
+            config,
+            pool,
+            tls_cert,
+            tls_key,
+            domain,
+            resolve,
+            upstream_ca,
+            upstream_proxy,
+            on_demand,
+        } = self;
         if on_demand {
             leave_caller();
         }
@@ -55,6 +73,8 @@ impl Args {
             listen,
             pool,
             resolve,
+            upstream_ca,
+            upstream_proxy,
             domain,
             tls_cert,
             tls_key,

@@ -4,51 +4,6 @@ use serde_json::json;
 
 use crate::harness::*;
 
-/// A tmux server of the test's own, with one window that runs `sh`.
-struct Tmux<'a>(&'a Stockade, String);
-
-impl<'a> Tmux<'a> {
-    fn start(stockade: &'a Stockade) -> Self {
-        let tmux = Self(stockade, format!("tmux-{}.sock", fastrand::u64(..)));
-        tmux.run(&["new-session", "-d", "-x", "100", "-y", "30", "PS1='host> ' sh"]);
-        tmux.shows("host>");
-        tmux
-    }
-
-    fn run(&self, arguments: &[&str]) -> String {
-        let mut tmux = self.0.program("tmux");
-        tmux.args(["-u", "-f", "/dev/null", "-S", &self.1]).args(arguments).env("SHELL", "/bin/sh").env("S", binary());
-        success(tmux.env_remove("TMUX").output().unwrap())
-    }
-
-    fn types(&self, line: &str) {
-        self.run(&["send-keys", "-l", &format!("{line}\r")]);
-    }
-
-    #[track_caller]
-    fn shows(&self, wanted: &str) -> String {
-        let mut screen = String::new();
-        wait_for(&format!("the screen shows {wanted:?}"), || {
-            let now = self.run(&["capture-pane", "-p", "-J"]);
-            if now != screen {
-                println!(
-                    "{}\n----",
-                    now.lines().map(str::trim_end).filter(|line| line.len() > 1).collect::<Vec<_>>().join("\n")
-                );
-            }
-            screen = now;
-            screen.contains(wanted)
-        });
-        screen
-    }
-}
-
-impl Drop for Tmux<'_> {
-    fn drop(&mut self) {
-        let _ = self.0.program("tmux").args(["-S", &self.1, "kill-server"]).output();
-    }
-}
-
 #[test]
 fn a_shell_has_job_control_follows_the_window_and_runs_top() {
     let (stockade, nap) = (Stockade::running(), unique_sleep());

@@ -17,7 +17,11 @@ pub enum Code {
     Unsupported,
     Unauthenticated,
     Forbidden,
+    PolicyDenied,
     NotFound,
+    PolicyNotFound,
+    SecretNotFound,
+    ApprovalNotFound,
     SandboxNotFound,
     WorkspaceNotFound,
     ProcessNotFound,
@@ -60,8 +64,9 @@ impl Code {
             InvalidJson | InvalidRequest | UnknownField | UnknownTemplate | UnknownUser | InvalidLimit
             | UnenforceableLimit | Unsupported | NotAFile | NotAFolder | AmbiguousId => 400,
             Unauthenticated => 401,
-            Forbidden | PermissionDenied => 403,
-            NotFound | SandboxNotFound | WorkspaceNotFound | ProcessNotFound | PathNotFound => 404,
+            Forbidden | PolicyDenied | PermissionDenied => 403,
+            NotFound | SandboxNotFound | WorkspaceNotFound | ProcessNotFound | PathNotFound | PolicyNotFound
+            | SecretNotFound | ApprovalNotFound => 404,
             MethodNotAllowed => 405,
             NameTaken | IdempotencyConflict | SandboxNotRunning | ProcessLimit | ProcessEnded | StdinClosed
             | ContextBusy | PathExists | FolderNotEmpty | NoMatch | AmbiguousMatch => 409,

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use crate::{Denial, Error, Exception, Offsets, Outcome, ProcessId, RichResult, SandboxId};
+use crate::{Approval, Denial, Error, Exception, Offsets, Outcome, ProcessId, RichResult, SandboxId};
 
 /// One line of a stream: `started` first, and `exit`, `running` or `error` last. Skip types that you do not know.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -23,6 +23,8 @@ pub enum ExecEvent {
     Result(RichResult),
     Exception(Exception),
     Denied(Denial),
+    /// Something waits for an answer. If it is the command itself, this comes before `started`.
+    Approval(Box<Approval>),
     Exit(Outcome),
     /// A stream that does not follow its process has given all the output so far.
     Running,

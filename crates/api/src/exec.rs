@@ -93,17 +93,38 @@ impl Serialize for ExecResult {
     }
 }
 
-/// A connection, or a look-up of a name, that was refused.
+/// A request, a connection, or a look-up of a name, that was refused.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Denial {
     pub host: String,
     /// Absent for a look-up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
     pub reason: String,
     /// The entry of `allow` that would let it through, if one would.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow: Option<String>,
+    /// For a request: the `network` rule that would, as an inline TOML table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+}
+
+impl std::fmt::Display for Denial {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.method.iter().try_for_each(|method| write!(f, "{method} "))?;
+        f.write_str(&self.host)?;
+        self.port.iter().try_for_each(|port| write!(f, ":{port}"))?;
+        write!(f, "{}: {}", self.path.as_deref().unwrap_or_default(), self.reason)?;
+        match (&self.allow, &self.rule) {
+            (Some(flag), Some(rule)) => write!(f, "; this network rule would: {rule}, and so would --allow {flag}"),
+            (Some(flag), None) => write!(f, "; --allow {flag} would"),
+            (None, _) => Ok(()),
+        }
+    }
 }
 
 /// One value, in each form that it has.

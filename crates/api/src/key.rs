@@ -52,6 +52,16 @@ pub struct CreateKey {
     /// Lets the key create sandboxes from the `host` template.
     #[serde(default)]
     pub allow_host_template: bool,
+    /// Lets the key approve what the project's sandboxes ask.
+    #[serde(default)]
+    pub allow_approve: bool,
+    /// Lets the key set and remove the project's secrets.
+    #[serde(default)]
+    pub allow_set_secrets: bool,
+    /// TOML, for requests that bring no policy. By default it allows no host.
+    pub default_policy: Option<String>,
+    /// TOML. Whatever a request's policy says, this must allow it too. By default `default_policy`.
+    pub ceiling: Option<String>,
     /// Each one given replaces that quota for the whole project.
     #[serde(default)]
     pub quotas: Quotas,
@@ -63,6 +73,10 @@ pub struct Key {
     pub name: Option<Name>,
     pub project: Name,
     pub allow_host_template: bool,
+    pub allow_approve: bool,
+    pub allow_set_secrets: bool,
+    pub default_policy: String,
+    pub ceiling: String,
     /// The project's.
     pub quotas: Quotas,
     #[schema(value_type = String, format = DateTime)]

@@ -6,30 +6,38 @@
 #[macro_use]
 mod keyword;
 
+mod approval;
 mod error;
 mod event;
 mod exec;
 pub mod files;
+mod identity;
 mod ids;
 mod json;
 mod key;
+mod policy;
 mod port;
 mod process;
 pub mod query;
 mod request;
 mod sandbox;
+mod secret;
 pub mod units;
 
+pub use approval::{Approval, Approve, Payload, Scope, SignedAnswer, Subject};
 pub use error::{Code, Error, ErrorBody, Result};
 pub use event::{Chunk, ExecEvent, Piece};
 pub use exec::{Denial, Exception, ExecResult, Language, Outcome, RichResult};
+pub use identity::{IDENTITY_HOST, IdentityRequest, IdentityToken};
 pub use ids::{Name, ProcessId, SandboxId, WorkspaceId, random_hex};
 pub use json::{MAX_JSON_DEPTH, nearest, parse_json};
 pub use key::{ApiKey, CreateKey, IssuedKey, Key, Quotas};
+pub use policy::{Action, ExplainRequest, Explanation, InProject, NamedPolicy, PolicyRequest, PolicyText};
 pub use port::{SignedUrl, UrlRequest};
 pub use process::{Following, Offsets, Process, ProcessOutput, ProcessState, Reading, SignalRequest, TerminalSize};
 pub use request::{CreateSandbox, ExecRequest, RunRequest};
 pub use sandbox::{Limit, Limits, LimitsRequest, OnIdle, Page, Sandbox, State, Tier, Workspace};
+pub use secret::{Binding, Secret, SetSecret};
 
 fn is_false(value: &bool) -> bool {
     !value

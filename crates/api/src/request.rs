@@ -79,10 +79,14 @@ requests! {
         workspace: (WorkspaceId),
         /// Ports whose previews need no key and no signed URL.
         public_ports: (Vec<u16>),
-        /// Hosts that it may connect to, each as `HOST[:PORT]`. They are added to `policy`.
+        /// Hosts that it may connect to, each as `HOST[:PORT]` or `@GROUP`. They are added to `policy`.
         allow: (Vec<String>),
-        /// The text of a policy file.
+        /// Secrets that it may use. Their hosts are added to `policy`.
+        secrets: (Vec<Name>),
+        /// A stored policy's name, or the text of a policy file. By default the key's.
         policy: (String),
+        /// What the sandbox is for. The policy's `tools` may give that a tier.
+        tool: (Name),
     }
     exec {
         /// Shell text, for bash or else sh.

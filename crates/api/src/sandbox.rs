@@ -124,8 +124,12 @@ pub struct Sandbox {
     pub labels: BTreeMap<String, String>,
     /// Ports whose previews need no key and no signed URL.
     pub public_ports: Vec<u16>,
-    /// Its rules, as TOML. Null if nothing may leave it.
+    /// Its policy, as TOML. Null if it has none, so that nothing may leave it.
     pub policy: Option<String>,
+    /// The stored policy whose changes it follows.
+    pub policy_name: Option<Name>,
+    /// Of the keys that made it or changed its policy, as TOML. Each must allow what it does, too.
+    pub ceilings: Vec<String>,
     pub ttl_s: Option<u64>,
     pub idle_s: u64,
     pub on_idle: OnIdle,

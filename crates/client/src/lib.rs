@@ -6,6 +6,7 @@ mod copy;
 mod files;
 mod lines;
 mod local;
+mod policies;
 mod processes;
 mod transport;
 mod workspace;
@@ -65,7 +66,7 @@ impl Client {
     }
 
     pub async fn delete(&self, reference: &str) -> Result<()> {
-        self.0.send(Method::DELETE, &sandbox_path(reference), Body::empty()).await?.discard().await
+        self.remove(&sandbox_path(reference)).await
     }
 
     pub async fn exec(&self, reference: &str, request: &ExecRequest) -> Result<ExecResult> {
@@ -98,8 +99,11 @@ impl Client {
     }
 
     pub async fn delete_key(&self, id: &str) -> Result<()> {
-        let path = format!("/keys/{}", query::escape(id));
-        self.0.send(Method::DELETE, &path, Body::empty()).await?.discard().await
+        self.remove(&format!("/keys/{}", query::escape(id))).await
+    }
+
+    async fn remove(&self, path: &str) -> Result<()> {
+        self.0.send(Method::DELETE, path, Body::empty()).await?.discard().await
     }
 
     async fn fetch<T: DeserializeOwned>(&self, path: &str) -> Result<T> {

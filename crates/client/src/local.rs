@@ -21,6 +21,8 @@ pub struct LocalServer {
     pub data_dir: PathBuf,
     /// The program that can serve, if there is one.
     pub program: Option<PathBuf>,
+    /// Whether that needs a variable for reaching the network.
+    pub needs_variable: fn(&str) -> bool,
 }
 
 /// `/var/lib/stockade` for root, and the XDG data folder for others.
@@ -96,13 +98,14 @@ impl LocalServer {
         let program = self.program.as_ref().ok_or_else(no_program)?;
         // If there can be no log, the server will say what is wrong with the folder.
         let log = open_log(&self.data_dir).map_or_else(|_| Stdio::null(), Stdio::from);
-        // The server outlives this client, so it takes no part of its surroundings but the way to systemd.
+        // The server outlives this client, so it takes no part of its surroundings but the way to systemd and out.
         let kept = ["PATH", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"];
+        let is_kept = |name: &str| kept.contains(&name) || (self.needs_variable)(name);
         Command::new(program)
             .args(["serve", "--on-demand", "--data-dir"])
             .arg(std::path::absolute(&self.data_dir).map_err(Error::internal)?)
             .env_clear()
-            .envs(kept.into_iter().filter_map(|name| Some((name, env::var_os(name)?))))
+            .envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_kept)))
             .current_dir("/")
             .stdin(Stdio::null())
             .stdout(Stdio::piped())

@@ -1,5 +1,6 @@
 use sha2::{Digest, Sha256};
-use stockade_api::{ApiKey, Code, Error, Name, Result};
+use stockade_api::{ApiKey, Code, Error, InProject, Name, Result};
+use stockade_policy::Policy;
 
 use crate::Control;
 
@@ -10,29 +11,64 @@ pub struct Caller {
     pub(crate) actor: String,
     pub(crate) is_admin: bool,
     pub(crate) may_use_host: bool,
+    pub(crate) may_approve: bool,
+    pub(crate) may_set_secrets: bool,
+    /// As TOML, which most requests have no need to parse. The administrator has no ceiling.
+    pub(crate) default_policy: String,
+    pub(crate) ceiling: Option<String>,
 }
 
 impl Caller {
     fn admin() -> Self {
-        Self { project: Name::default_project(), actor: "admin".into(), is_admin: true, may_use_host: true }
+        let nobody = Self::visitor(Name::default_project(), "admin");
+        Self { is_admin: true, may_use_host: true, may_approve: true, may_set_secrets: true, ceiling: None, ..nobody }
     }
 
     /// The server itself, acting on a timer or a fault.
     pub(crate) fn system(project: Name) -> Self {
-        Self { project, actor: "system".into(), is_admin: false, may_use_host: false }
+        Self::visitor(project, "system")
     }
 
-    /// Someone who has reached a preview without a key.
+    /// Whoever signs with the webhook's secret. It is good for answering only.
+    pub(crate) fn webhook() -> Self {
+        Self { actor: "webhook".into(), ..Self::admin() }
+    }
+
+    /// Someone who acts without a key, and may do nothing that takes a permission.
     pub(crate) fn visitor(project: Name, actor: &str) -> Self {
-        Self { actor: actor.into(), ..Self::system(project) }
+        let (is_admin, may_use_host, may_approve, may_set_secrets, default_policy) = Default::default();
+        let (actor, ceiling) = (actor.into(), Some(String::new()));
+        Self { project, actor, is_admin, may_use_host, may_approve, may_set_secrets, default_policy, ceiling }
     }
 
-    pub(crate) fn require_admin(&self) -> Result<()> {
-        if self.is_admin {
-            return Ok(());
-        }
+    pub(crate) fn default_policy(&self) -> Result<Policy> {
+        self.default_policy.clone().try_into()
+    }
+
+    pub(crate) fn ceiling(&self) -> Result<Option<Policy>> {
+        self.ceiling.clone().map(Policy::try_from).transpose()
+    }
+
+    pub(crate) fn oversees(&self, project: &Name) -> bool {
+        self.is_admin || self.project == *project
+    }
+
+    /// The same caller, acting in the project that a request names.
+    pub(crate) fn within(self, InProject { project }: InProject) -> Result<Self> {
+        let Some(project) = project.filter(|project| *project != self.project) else { return Ok(self) };
+        self.require_admin("acts in another project").map(|()| Self { project, ..self })
+    }
+
+    pub(crate) fn require(&self, is_granted: bool, act: &str, flag: &str) -> Result<()> {
+        let hint = || format!("use the administrator's key, or one made with `stockade key create {flag}`");
+        is_granted.then_some(()).ok_or_else(|| Error::new(Code::Forbidden, format!("this key may not {act}"), hint()))
+    }
+
+    pub(crate) fn require_admin(&self, acts: &str) -> Result<()> {
         let hint = "use the administrator's key, or the local socket on the server's host";
-        Err(Error::new(Code::Forbidden, "only the administrator manages keys", hint))
+        self.is_admin
+            .then_some(())
+            .ok_or_else(|| Error::new(Code::Forbidden, format!("only the administrator {acts}"), hint))
     }
 }
 
@@ -59,7 +95,16 @@ impl Control {
             return Ok(Caller::admin());
         }
         let key = self.store.key_by_hash(hash).await?.ok_or_else(|| refuse("this server does not know the key"))?;
-        Ok(Caller { project: key.project, actor: key.id, is_admin: false, may_use_host: key.allow_host_template })
+        Ok(Caller {
+            project: key.project,
+            actor: key.id,
+            is_admin: false,
+            may_use_host: key.allow_host_template,
+            may_approve: key.allow_approve,
+            may_set_secrets: key.allow_set_secrets,
+            default_policy: key.default_policy,
+            ceiling: Some(key.ceiling),
+        })
     }
 
     /// Whether anyone could authenticate over the network.

@@ -2,10 +2,10 @@ use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 use stockade_api::{
-    Code, CreateSandbox, Error, HOST_TEMPLATE, Name, OnIdle, Result, Sandbox, SandboxId, State, Tier, nearest,
+    Code, CreateSandbox, Error, HOST_TEMPLATE, OnIdle, PolicyRequest, Result, Sandbox, SandboxId, State, nearest,
     random_hex,
 };
-use stockade_policy::Policy;
+
 use stockade_store::{Change, Insertion, Replay, SandboxRecord, Settings, now};
 
 use crate::lifecycle::{blueprint, deadline, to};
@@ -23,15 +23,23 @@ impl Control {
     ) -> Result<Sandbox> {
         let replay = idempotency_key.map(|key| replay(key, &request)).transpose()?;
         let reuse = request.reuse == Some(true);
-        let record = self.decide(&caller, request, false)?;
+        let record = self.decide(&caller, request, false).await?;
         self.to_the_end(async move |control| control.get_or_create(&caller, record, replay, reuse).await.map(view))
             .await
     }
 
     /// Checks the request, and gives the sandbox that it asks for.
-    pub(crate) fn decide(&self, caller: &Caller, request: CreateSandbox, ephemeral: bool) -> Result<SandboxRecord> {
+    pub(crate) async fn decide(
+        &self,
+        caller: &Caller,
+        request: CreateSandbox,
+        ephemeral: bool,
+    ) -> Result<SandboxRecord> {
         let offer = self.worker.offer();
+        let (allow, secrets) = (request.allow.unwrap_or_default(), request.secrets.unwrap_or_default());
+        let (grant, follows) = self.grant(caller, PolicyRequest { policy: request.policy, allow, secrets }).await?;
         let template = request.template.unwrap_or_else(|| HOST_TEMPLATE.into());
+        grant.template(&template)?;
         if !offer.templates.contains(&template) {
             let guess = nearest(&template, offer.templates.iter().map(String::as_str)).unwrap_or_default();
             let hint = format!("try `{guess}`; this server has: {}", offer.templates.join(", "));
@@ -41,7 +49,7 @@ impl Control {
             let hint = "ask the administrator for a key made with `stockade key create --allow-host-template`";
             return Err(Error::new(Code::Forbidden, "this key was not granted the `host` template", hint));
         }
-        let tier = request.tier.unwrap_or(Tier::Container);
+        let tier = grant.tier(request.tier, request.tool.as_ref())?;
         if !offer.tiers.contains(&tier) {
             let tiers: Vec<&str> = offer.tiers.iter().map(|tier| tier.as_str()).collect();
             let hint = format!("use a tier that it has: {}", tiers.join(", "));
@@ -51,7 +59,7 @@ impl Control {
             return Err(Error::invalid("`reuse` needs a `name`", "give the name of the sandbox to get or make"));
         }
 
-        let asked = request.limits.unwrap_or_default();
+        let asked = grant.limits(request.limits.unwrap_or_default(), self.settings.default_limits)?;
         let limits = asked.or(self.settings.default_limits);
         validate::limits(&limits, &self.largest)?;
         if let Some(limit) = offer.unenforced.iter().find(|limit| asked.asks_for(**limit)) {
@@ -60,14 +68,13 @@ impl Control {
         }
         let idle_s = request.idle_s.unwrap_or(self.settings.default_idle_s);
         validate::seconds("idle_s", idle_s as f64)?;
-        request.ttl_s.iter().try_for_each(|&ttl_s| validate::seconds("ttl_s", ttl_s as f64))?;
+        let ttl_s = grant.ttl_s(request.ttl_s)?;
+        ttl_s.iter().try_for_each(|&ttl_s| validate::seconds("ttl_s", ttl_s as f64))?;
         let (env, labels) = (request.env.unwrap_or_default(), request.labels.unwrap_or_default());
         validate::env(&env).and(validate::labels(&labels))?;
 
         let public_ports = BTreeSet::from_iter(request.public_ports.unwrap_or_default());
-        public_ports.iter().try_for_each(|port| validate::port(*port))?;
-
-        let policy = policy(caller, request.policy.as_deref(), &request.allow.unwrap_or_default())?;
+        public_ports.iter().try_for_each(|port| validate::port(*port).and(grant.port(*port, true)))?;
 
         let on_idle = request.on_idle.unwrap_or(if request.name.is_some() { OnIdle::Stop } else { OnIdle::Delete });
         let (created_at, idle_ms) = (now(), 1000 * idle_s as i64);
@@ -88,17 +95,20 @@ impl Control {
                 env,
                 labels,
                 unenforced: offer.unenforced.clone(),
-                ttl_s: request.ttl_s,
+                ttl_s,
                 on_idle: if ephemeral { OnIdle::Delete } else { on_idle },
                 ephemeral,
                 public_ports: public_ports.into_iter().collect(),
                 url_secret: Some(random_hex(32)?),
-                policy,
+                grant,
+                follows,
             },
             created_at,
             idle_at: created_at + idle_ms,
-            ends_at: deadline(request.ttl_s),
+            ends_at: deadline(ttl_s),
             failure: None,
+            sent_bytes: 0,
+            received_bytes: 0,
         })
     }
 
@@ -149,6 +159,8 @@ impl Control {
             other => return Ok(Err(other)),
         }
         let created = async {
+            // A stored policy that was set since `new` was decided has not found this sandbox.
+            let new = &self.follow_policy(&held, new.clone()).await?;
             self.worker.create(blueprint(new)).await?;
             self.change(&held, new, Change { ending: Some(operation.ending("ok")), ..to(State::Running, new) }).await
         };
@@ -165,19 +177,6 @@ impl Control {
             }
         }
     }
-}
-
-fn policy(caller: &Caller, text: Option<&str>, allow: &[String]) -> Result<Policy> {
-    if text.is_some_and(|text| text.parse::<Name>().is_ok()) {
-        return Err(Error::new(Code::Unsupported, "this server has no named policies", "send the policy's TOML text"));
-    }
-    let mut policy = text.map_or_else(|| Ok(Policy::default()), Policy::parse)?;
-    allow.iter().try_for_each(|rule| policy.allow(rule))?;
-    if !policy.is_empty() && !caller.is_admin {
-        let hint = "leave out `allow` and `policy`, or use the administrator's key";
-        return Err(Error::new(Code::Forbidden, "this key's ceiling allows no host", hint));
-    }
-    Ok(policy)
 }
 
 fn replay(key: String, request: &CreateSandbox) -> Result<Replay> {

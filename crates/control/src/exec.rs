@@ -16,7 +16,7 @@ use crate::{Caller, Control};
 
 type Sender = mpsc::Sender<ExecEvent>;
 
-/// A command that has started: `Started`, then output, then `Exit` or `Error`.
+/// A command that has started or waits for approval: `Started`, then output, then `Exit` or `Error`.
 ///
 /// Dropping it closes the command's standard input and lets it run on, except after `run`, whose sandbox is deleted.
 pub type Execution = BoxStream<'static, ExecEvent>;
@@ -44,7 +44,7 @@ enum Place {
 impl Control {
     /// Waits for the end, keeping a bounded part of the output.
     pub async fn result(&self, caller: Caller, order: Order) -> Result<ExecResult> {
-        let (place, request) = self.place(&caller, order)?;
+        let (place, request) = self.place(&caller, order).await?;
         let (budget, is_kept) =
             (Budget::take(request.max_output_bytes, request.raw)?, matches!(place, Place::Existing(_)));
         let mut execution = self.execute(caller, place, Job::check(request, Delivery::Buffered)?).await?;
@@ -63,19 +63,20 @@ impl Control {
     }
 
     pub async fn stream(&self, caller: Caller, order: Order) -> Result<Execution> {
-        let (place, request) = self.place(&caller, order)?;
+        let (place, request) = self.place(&caller, order).await?;
         self.execute(caller, place, Job::check(request, Delivery::Streamed)?).await
     }
 
     /// Returns once the command has started.
     pub async fn detach(&self, caller: Caller, order: Order) -> Result<Process> {
-        let (place, request) = self.place(&caller, order)?;
+        let (place, request) = self.place(&caller, order).await?;
         let job = Job::check(request, Delivery::Detached)?;
         self.to_the_end(async move |control| {
             let is_new = matches!(place, Place::New(_));
             let (operation, record) = control.enter(&caller, place, &job).await?;
             let (id, process) = (record.id.clone(), job.process().clone());
             let started = async {
+                let record = control.admit(&caller, record, &job).await?;
                 drop(control.start_job(control.ensure_running(record).await?, job).await?);
                 control.worker.process(&id, process.as_str()).await
             };
@@ -91,7 +92,7 @@ impl Control {
         .await
     }
 
-    fn place(&self, caller: &Caller, order: Order) -> Result<(Place, ExecRequest)> {
+    async fn place(&self, caller: &Caller, order: Order) -> Result<(Place, ExecRequest)> {
         let is_ephemeral = !order.is_detached();
         match order {
             Order::Exec(reference, request) => Ok((Place::Existing(reference), *request)),
@@ -101,7 +102,7 @@ impl Control {
                     let hint = "create the sandbox with `name` and `reuse`, then use exec";
                     return Err(Error::invalid("`reuse` does not go with run, which makes a sandbox of its own", hint));
                 }
-                Ok((Place::New(Box::new(self.decide(caller, create, is_ephemeral)?)), exec))
+                Ok((Place::New(Box::new(self.decide(caller, create, is_ephemeral).await?)), exec))
             }
         }
     }
@@ -125,9 +126,9 @@ impl Control {
         let ((sender, mut rest), control) = (mpsc::channel(4), self.clone());
         tokio::spawn(async move {
             let work = async {
-                let run_for = matches!(place, Place::New(_)).then_some(&caller);
+                let is_run = matches!(place, Place::New(_));
                 let (operation, record) = control.enter(&caller, place, &job).await?;
-                control.drive(run_for, operation, record, job, &sender).await
+                control.drive(&caller, is_run, operation, record, job, &sender).await
             };
             let last = work.await.map_or_else(|error| ExecEvent::Error { error }, ExecEvent::Exit);
             let _ = sender.send(last).await;
@@ -141,16 +142,25 @@ impl Control {
     /// Runs a job to its end and records how it went. A `run` gives up when its client does, and deletes its sandbox.
     async fn drive(
         &self,
-        run_for: Option<&Caller>,
+        caller: &Caller,
+        is_run: bool,
         operation: Operation,
         record: SandboxRecord,
         job: Job,
         events: &Sender,
     ) -> Result<Outcome> {
-        let id = record.id.clone();
+        let (id, mut approvals) = (record.id.clone(), self.announcements());
+        let tell_of_approvals = async {
+            while let Some(approval) = approvals.next().await {
+                if approval.sandbox == id {
+                    let _ = events.send(ExecEvent::Approval(Box::new(approval.brief()))).await;
+                }
+            }
+        };
         let result = tokio::select! {
-            result = self.relay(record, job, events) => Some(result),
-            () = events.closed(), if run_for.is_some() => None,
+            result = self.relay(caller, record, job, events) => Some(result),
+            () = events.closed(), if is_run => None,
+            () = tell_of_approvals => None,
         };
         let outcome = match &result {
             Some(Ok(outcome)) => format!("exit {}", outcome.exit_code),
@@ -158,7 +168,7 @@ impl Control {
             None => "abandoned".into(),
         };
         self.finish(operation, outcome).await;
-        if let Some(caller) = run_for {
+        if is_run {
             self.end_run(caller, &id).await?;
         }
         result.unwrap_or_else(|| Err(Error::internal("the client has gone")))
@@ -170,14 +180,19 @@ impl Control {
         self.worker.delete(id).await
     }
 
-    async fn relay(&self, record: SandboxRecord, job: Job, events: &Sender) -> Result<Outcome> {
+    async fn relay(&self, caller: &Caller, record: SandboxRecord, job: Job, events: &Sender) -> Result<Outcome> {
         let (id, process, is_command) = (record.id.clone(), job.process().clone(), matches!(job, Job::Command(..)));
-        let record = self.ensure_running(record).await?;
+        let admitted = tokio::select! {
+            biased;
+            admitted = self.admit(caller, record, &job) => admitted?,
+            () = events.closed() => return Err(client_gone()),
+        };
+        let record = self.ensure_running(admitted).await?;
         let (mut output, feeding) = tokio::select! {
             biased;
             started = self.start_job(record, job) => started?,
             // Code that is still waiting for its turn does not run for nobody.
-            () = events.closed(), if !is_command => return Err(Error::invalid("the client has gone", "send it again")),
+            () = events.closed(), if !is_command => return Err(client_gone()),
         };
         let forward = async {
             loop {
@@ -208,7 +223,7 @@ impl Control {
         record: SandboxRecord,
         job: Job,
     ) -> Result<(stockade_worker::Events, Option<JoinHandle<()>>)> {
-        match job.inside(&record) {
+        match job.inside(&record, self.placeholders(&record).await?) {
             Job::Cell(cell) => Ok((self.worker.evaluate(&record.id, cell).await?, None)),
             Job::Command(command, stdin) => {
                 let process = command.process.clone();
@@ -227,4 +242,8 @@ impl Control {
 
 fn status_lost() -> Error {
     Error::internal("the command's status was lost")
+}
+
+fn client_gone() -> Error {
+    Error::invalid("the client has gone", "send it again")
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use stockade_api::{Error, ExecRequest, Language, ProcessId, Result};
+use stockade_api::{Error, ExecRequest, IDENTITY_HOST, Language, ProcessId, Result};
 use stockade_store::SandboxRecord;
 use stockade_worker::{Cell, Command, Program};
 
@@ -53,10 +53,12 @@ impl Job {
         }
     }
 
-    pub fn inside(mut self, record: &SandboxRecord) -> Self {
+    pub fn inside(mut self, record: &SandboxRecord, placeholders: BTreeMap<String, String>) -> Self {
         let (Self::Command(Command { sandbox_env, .. }, _) | Self::Cell(Cell { sandbox_env, .. })) = &mut self;
         sandbox_env.insert("STOCKADE_SANDBOX_ID".into(), record.id.to_string());
-        sandbox_env.extend(record.settings.env.clone());
+        sandbox_env.insert("STOCKADE_IDENTITY_URL".into(), format!("http://{IDENTITY_HOST}/token"));
+        sandbox_env.extend(record.settings.grant.used_packages().into_values().flat_map(|sources| sources.env));
+        sandbox_env.extend(placeholders.into_iter().chain(record.settings.env.clone()));
         self
     }
 }

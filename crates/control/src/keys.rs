@@ -1,13 +1,22 @@
 use stockade_api::{ApiKey, Code, CreateKey, Error, IssuedKey, Key, Name, Page, Result, random_hex};
 
+use stockade_policy::Policy;
+
+use crate::grants::require_enforceable;
 use crate::operation::Operation;
 use crate::{Caller, Control, auth};
 
 impl Control {
-    pub async fn create_key(&self, caller: Caller, request: CreateKey) -> Result<IssuedKey> {
-        caller.require_admin()?;
+    pub async fn create_key(&self, caller: Caller, mut request: CreateKey) -> Result<IssuedKey> {
+        caller.require_admin("manages keys")?;
         if request.quotas.cpus.is_some_and(|cpus| cpus < 0.0) {
             return Err(Error::new(Code::InvalidLimit, "the `cpus` quota is negative", "give 0 or more"));
+        }
+        request.ceiling = request.ceiling.or_else(|| request.default_policy.clone());
+        for (field, text) in [("default_policy", &request.default_policy), ("ceiling", &request.ceiling)] {
+            let checked =
+                Policy::parse(text.as_deref().unwrap_or_default()).and_then(|policy| require_enforceable(&policy));
+            checked.map_err(|error| Error { message: format!("in `{field}`: {}", error.message), ..error })?;
         }
         self.to_the_end(async move |control| {
             let (id, key) = (random_hex(6)?, ApiKey::random()?);
@@ -22,13 +31,13 @@ impl Control {
     }
 
     pub async fn list_keys(&self, caller: Caller) -> Result<Page<Key>> {
-        caller.require_admin()?;
+        caller.require_admin("manages keys")?;
         Ok(Page { items: self.store.keys().await?, next: None })
     }
 
     /// The project's sandboxes stay.
     pub async fn delete_key(&self, caller: Caller, id: String) -> Result<()> {
-        caller.require_admin()?;
+        caller.require_admin("manages keys")?;
         self.to_the_end(async move |control| {
             // The text is left out of the record and the error, in case it is the key itself.
             let known = control.store.keys().await?.iter().any(|key| key.id == id);

@@ -4,21 +4,30 @@
 //! to its end even if the client goes away.
 #![forbid(unsafe_code)]
 
+mod approvals;
 mod auth;
 mod budget;
+mod commands;
 mod create;
 mod exec;
 mod files;
+mod grants;
+mod identity;
 mod job;
 mod keys;
 mod lifecycle;
 mod locks;
 mod operation;
+mod overseer;
+mod policies;
 mod ports;
 mod processes;
 mod reaper;
 mod sandboxes;
+mod secrets;
 mod validate;
+mod vault;
+mod webhook;
 mod workspaces;
 
 use std::sync::Arc;
@@ -27,12 +36,14 @@ use std::time::Duration;
 pub use auth::Caller;
 pub use exec::{Execution, Order};
 pub use files::Files;
+pub use identity::Issuer;
 pub use ports::{Pass, Token};
 pub use processes::{ProcessRef, as_text};
 use stockade_api::{ApiKey, Error, Limits, LimitsRequest, Result};
 use stockade_store::{SandboxRecord, Store};
 use stockade_worker::Worker;
 pub use stockade_worker::{ByteStream, Connection, Content};
+pub use webhook::{Signature, WebhookKey};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -44,6 +55,9 @@ pub struct Settings {
     pub keep_operations: Duration,
     /// How long a connection waits for a port to be listened on.
     pub port_wait: Duration,
+    pub approval_timeout: Duration,
+    pub webhook_key: Option<WebhookKey>,
+    pub issuer: Issuer,
 }
 
 #[derive(Clone)]
@@ -58,6 +72,11 @@ pub struct Shared {
     admin_hash: Option<String>,
     locks: locks::Locks,
     recent_visits: ports::RecentVisits,
+    vault: vault::Vault,
+    identity_key: tokio::sync::OnceCell<aws_lc_rs::rsa::KeyPair>,
+    approvals: approvals::Approvals,
+    /// Stirs whenever any sandbox's policy has changed.
+    policy_changes: tokio::sync::watch::Sender<()>,
 }
 
 impl std::ops::Deref for Control {
@@ -70,7 +89,12 @@ impl std::ops::Deref for Control {
 
 impl Control {
     /// Reconciles the store with the worker, then keeps the timers running.
-    pub async fn start(store: Store, worker: Arc<dyn Worker>, settings: Settings) -> Result<Self> {
+    pub async fn start(
+        store: Store,
+        worker: Arc<dyn Worker>,
+        settings: Settings,
+        sealing_key: &[u8; 32],
+    ) -> Result<Self> {
         let (host, defaults) = (worker.offer().largest, settings.default_limits);
         let largest = settings.max_limits.or(Limits {
             cpus: host.cpus.max(defaults.cpus),
@@ -84,8 +108,21 @@ impl Control {
             ..error
         })?;
         let admin_hash = settings.admin_key.as_ref().map(auth::hash);
-        let (locks, recent_visits) = Default::default();
-        let control = Self(Arc::new(Shared { store, worker, settings, largest, admin_hash, locks, recent_visits }));
+        let ((locks, recent_visits, identity_key, approvals, policy_changes), vault) =
+            (Default::default(), vault::Vault::new(sealing_key)?);
+        let control = Self(Arc::new(Shared {
+            store,
+            worker,
+            settings,
+            largest,
+            admin_hash,
+            locks,
+            recent_visits,
+            vault,
+            identity_key,
+            approvals,
+            policy_changes,
+        }));
         control.reconcile().await?;
         tokio::spawn(control.clone().reap());
         Ok(control)
@@ -119,4 +156,9 @@ impl Control {
     ) -> Result<T> {
         tokio::spawn(work).await.map_err(Error::internal)?
     }
+}
+
+/// To the millisecond, as the store keeps times.
+fn time_now() -> jiff::Timestamp {
+    jiff::Timestamp::from_millisecond(stockade_store::now()).unwrap_or_default()
 }

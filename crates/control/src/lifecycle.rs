@@ -4,7 +4,7 @@
 
 use stockade_api::{Code, Error, OnIdle, Result, SandboxId, State};
 use stockade_store::{Change, SandboxRecord, now};
-use stockade_worker::Blueprint;
+use stockade_worker::{Blueprint, Traffic};
 
 use crate::locks::Held;
 use crate::operation::Operation;
@@ -35,7 +35,8 @@ pub fn blueprint(record: &SandboxRecord) -> Blueprint {
         template: settings.template.clone(),
         limits: record.limits,
         workspace: settings.workspace.clone(),
-        policy: settings.policy.clone(),
+        grant: settings.grant.clone(),
+        traffic: Traffic { sent_bytes: record.sent_bytes, received_bytes: record.received_bytes },
     }
 }
 
@@ -81,6 +82,7 @@ impl Control {
         if let Some(record) = self.store.sandbox(held.id.clone()).await?.filter(|it| it.state != State::Deleted) {
             self.change(held, &record, to(State::Deleted, &record)).await?;
         }
+        self.approvals.withdraw_all(&held.id);
         self.worker.delete(&held.id).await?;
         self.store.remove_sandbox(held.id.clone()).await
     }

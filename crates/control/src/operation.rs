@@ -11,6 +11,7 @@ use crate::{Caller, Control};
 pub struct Operation {
     pub intent: Intent,
     began: Instant,
+    is_use: bool,
 }
 
 impl Operation {
@@ -24,12 +25,17 @@ impl Operation {
             sandbox: None,
             detail: detail.to_string(),
         };
-        Ok(Self { intent, began: Instant::now() })
+        Ok(Self { intent, began: Instant::now(), is_use: true })
     }
 
     pub fn on(mut self, sandbox: &SandboxId) -> Self {
         self.intent.sandbox = Some(sandbox.clone());
         self
+    }
+
+    /// For what a sandbox can cause by itself, which must not keep it from being idle.
+    pub fn aside(self) -> Self {
+        Self { is_use: false, ..self }
     }
 
     pub fn ending(&self, outcome: impl Into<String>) -> Ending {
@@ -107,12 +113,17 @@ impl Control {
         self.to_the_end(async move |control| {
             let (operation, record) = control.begin_on(reference, Operation::new(&caller, kind, detail)?).await?;
             match control.ensure_running(record).await {
-                Ok(record) => Ok((Underway { control, operation: Some(operation) }, record.id)),
+                Ok(record) => Ok((control.underway(operation), record.id)),
                 Err(error) => control.conclude(operation, Err(error)).await,
             }
         })
         .await
     }
+
+    pub(crate) fn underway(&self, operation: Operation) -> Underway {
+        Underway { control: self.clone(), operation: Some(operation) }
+    }
+
     pub(crate) async fn begin(&self, operation: Operation) -> Result<Operation> {
         self.store.begin(operation.intent.clone()).await?;
         Ok(operation)
@@ -133,7 +144,9 @@ impl Control {
     /// The act is done, so a failure to record it does not fail the request. The intent stays, without an outcome.
     pub(crate) async fn finish(&self, operation: Operation, outcome: String) {
         operation.log(&outcome);
-        if let Err(error) = self.store.finish(operation.ending(outcome), operation.intent.sandbox).await {
+        if let Err(error) =
+            self.store.finish(operation.ending(outcome), operation.intent.sandbox.filter(|_| operation.is_use)).await
+        {
             tracing::error!(%error, "cannot record an outcome");
         }
     }

@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use hmac::{Hmac, Mac};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -18,11 +19,13 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use crate::operation::{Operation, outcome_of};
 use crate::{Caller, Control, validate};
 
+const PUBLIC: &str = "public";
 const DEFAULT_URL_TTL_S: u64 = 3600;
 /// A page makes many connections, and anyone can to a public port. So of one caller's to one port, one a minute is recorded.
 const RECORD_EVERY: Duration = Duration::from_secs(60);
 
 /// Leave to connect to one port of one sandbox, and nothing else.
+#[derive(Clone)]
 pub struct Pass {
     caller: Caller,
     record: SandboxRecord,
@@ -30,6 +33,11 @@ pub struct Pass {
 }
 
 impl Pass {
+    /// By the sandbox's policy as `record` has it.
+    fn check(&self, record: &SandboxRecord) -> Result<()> {
+        record.settings.grant.port(self.port, self.caller.actor == PUBLIC)
+    }
+
     pub fn place(&self) -> (&SandboxId, u16) {
         (&self.record.id, self.port)
     }
@@ -86,6 +94,7 @@ impl Control {
             let text = record.settings.url_secret.and_then(|secret| sign(&secret, port, expires_at.as_second()));
             let text =
                 text.ok_or_else(|| Error::new(Code::Unsupported, "this sandbox cannot sign URLs", "create a new one"));
+            let text = record.settings.grant.port(port, false).and(text);
             control.conclude(operation, text.map(|text| Token { sandbox: record.id, text, expires_at })).await
         })
         .await
@@ -117,7 +126,9 @@ impl Control {
         let best = tokens.iter().enumerate().filter_map(genuine).max_by_key(|(_, expires_s)| *expires_s);
         let (actor, used) = match best {
             Some((_, expires_s)) if now() / 1000 < expires_s => ("signed_url", best),
-            _ if record.settings.public_ports.contains(&port) => ("public", None),
+            _ if record.settings.public_ports.contains(&port) && record.settings.grant.port(port, true).is_ok() => {
+                (PUBLIC, None)
+            }
             Some(_) => return Err(refuse("this preview's URL has expired")),
             None => return Err(private()),
         };
@@ -127,6 +138,8 @@ impl Control {
     /// Waits briefly for something to listen. The sandbox is in use while the connection is open.
     pub async fn connect(&self, pass: Pass) -> Result<Box<dyn Connection>> {
         let (control, id, port) = (self.clone(), pass.record.id.clone(), pass.port);
+        pass.check(&pass.record)?;
+        let mut revoked = Box::pin(self.clone().until_revoked(pass.clone()));
         let wake = async move {
             if !control.recent_visits.is_new(&pass) {
                 control.store.touch(pass.record.id.clone()).await?;
@@ -140,16 +153,39 @@ impl Control {
             woken
         };
         Self::detached_from_client(wake).await?;
-        let connection = self.worker.connect(&id, port, self.settings.port_wait).await?;
-        Ok(Box::new(InUse { connection, control: self.clone(), id }))
+        let connection = tokio::select! {
+            biased;
+            error = &mut revoked => return Err(error),
+            connection = self.worker.connect(&id, port, self.settings.port_wait) => connection?,
+        };
+        Ok(Box::new(InUse { connection, revoked: Some(revoked), control: self.clone(), id }))
+    }
+
+    async fn until_revoked(self, pass: Pass) -> Error {
+        let mut changes = self.policy_changes.subscribe();
+        loop {
+            match self.store.sandbox(pass.record.id.clone()).await.map(|record| record.map(|it| pass.check(&it))) {
+                Err(error) | Ok(Some(Err(error))) => return error,
+                Ok(_) => drop(changes.changed().await),
+            }
+        }
     }
 }
 
 /// The sandbox's idle time starts when the connection ends.
 struct InUse {
     connection: Box<dyn Connection>,
+    /// Gone once the policy has closed the port.
+    revoked: Option<BoxFuture<'static, Error>>,
     control: Control,
     id: SandboxId,
+}
+
+impl InUse {
+    fn require_allowed(&mut self, context: &mut Context) -> io::Result<()> {
+        self.revoked.take_if(|revoked| revoked.as_mut().poll(context).is_ready());
+        self.revoked.as_ref().map(drop).ok_or_else(|| io::ErrorKind::ConnectionReset.into())
+    }
 }
 
 impl Drop for InUse {
@@ -161,12 +197,14 @@ impl Drop for InUse {
 
 impl AsyncRead for InUse {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        self.require_allowed(context)?;
         Pin::new(&mut self.connection).poll_read(context, buffer)
     }
 }
 
 impl AsyncWrite for InUse {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.require_allowed(context)?;
         Pin::new(&mut self.connection).poll_write(context, bytes)
     }
 

@@ -1,6 +1,7 @@
 //! What the server does unasked: reconciling at the start, then timers and lost sandboxes.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use stockade_api::{OnIdle, Result, SandboxId, State};
@@ -22,12 +23,20 @@ impl Control {
     /// Adopts what lives, marks what died, and removes what nobody owns.
     pub(crate) async fn reconcile(&self) -> Result<()> {
         let interrupted = self.store.interrupt_operations().await?;
-        let records = self.store.on_worker(self.worker.offer().worker.clone()).await?;
+        let mut records = self.store.on_worker(self.worker.offer().worker.clone()).await?;
+        // The last server may have ended between storing a policy and applying it.
+        for record in records.iter_mut().filter(|record| record.settings.follows.is_some()) {
+            if let Some(grant) = self.followed_grant(record).await? {
+                record.settings.grant = grant;
+                self.store.set_settings(record.id.clone(), &record.settings).await?;
+            }
+        }
         // A create that was never acknowledged has no owner, and neither has a `run` whose connection is gone.
         let is_kept =
             |it: &&SandboxRecord| matches!(it.state, State::Running | State::Stopped) && !it.settings.ephemeral;
         let kept = records.iter().filter(is_kept).map(blueprint).collect();
-        let found: HashMap<SandboxId, Presence> = self.worker.reconcile(kept).await?.into_iter().collect();
+        let found: HashMap<SandboxId, Presence> =
+            self.worker.reconcile(kept, Arc::new(self.clone())).await?.into_iter().collect();
         for record in &records {
             let held = self.locks.hold(&record.id).await;
             match (record.state, found.get(&record.id)) {
@@ -85,7 +94,11 @@ impl Control {
                 let state = if self.holds_work(&record).await { State::Stopped } else { State::Deleted };
                 self.act_unasked(held, &record, "ttl", Change { ends_at: None, ..to(state, &record) }).await
             }
-            State::Running if is_idle && self.worker.is_busy(&record.id).await => self.store.touch(record.id).await,
+            State::Running
+                if is_idle && (self.approvals.holds_command(&record.id) || self.worker.is_busy(&record.id).await) =>
+            {
+                self.store.touch(record.id).await
+            }
             State::Running if is_idle => {
                 let keep = record.settings.on_idle == OnIdle::Stop || self.holds_work(&record).await;
                 let change =

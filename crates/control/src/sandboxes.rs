@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use stockade_api::{Error, OnIdle, Page, Result, Sandbox, State};
+use stockade_policy::Policy;
 use stockade_store::SandboxRecord;
 
 use crate::{Caller, Control};
@@ -24,7 +25,9 @@ pub(crate) fn view(record: SandboxRecord) -> Sandbox {
         workspace: settings.workspace,
         limits: record.limits,
         unenforced: settings.unenforced,
-        policy: (!settings.policy.is_empty()).then(|| settings.policy.to_toml()),
+        policy: (!settings.grant.policy.is_empty()).then(|| settings.grant.policy.to_toml()),
+        policy_name: settings.follows.map(|follows| follows.name),
+        ceilings: settings.grant.ceilings.iter().map(Policy::to_toml).collect(),
         labels: settings.labels,
         public_ports: settings.public_ports,
         ttl_s: settings.ttl_s,

@@ -1,118 +1,151 @@
-//! One connection from a sandbox: deciding on it, dialling, and carrying its bytes.
+//! One connection from a sandbox: deciding how it is carried, and cutting it once the rules no longer allow that.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use rustix::net::sockopt;
-use stockade_policy::{Host, is_public};
-use tokio::io::AsyncWriteExt;
+use parking_lot::Mutex;
+use stockade_api::{Action, IDENTITY_HOST, Subject};
+use stockade_policy::{Host, Permit, Request, Rules, allow_flag};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::Shared;
-use crate::denials::Reason;
+use crate::denials::Attempt;
+use crate::inspect::{self, Protocol};
+use crate::meter::Way;
 use crate::names::is_stand_in;
-use crate::pump::pump;
-use crate::resolve::is_this_host;
-use crate::tls::{self, Opening};
+use crate::{Egress, Question, identity, relay};
 
-/// For each address of a name.
-const DIAL_WITHIN: Duration = Duration::from_secs(10);
-/// A connection is given up when the far end has taken nothing, or has not been heard of, for this long.
-const PATIENCE: Duration = Duration::from_secs(300);
+/// A program that has said nothing by then is waiting for the server to speak, as no HTTP client does.
+const SPEAKS_WITHIN: Duration = Duration::from_secs(2);
+/// Where only HTTP can pass, nothing but the program's own time is lost by waiting longer.
+const MUST_SPEAK_WITHIN: Duration = Duration::from_secs(10);
+
+pub struct Connection {
+    pub egress: Arc<Egress>,
+    pub host: Host,
+    pub port: u16,
+    /// Whoever adds to it reads the rules while holding it, so that no change of them is missed.
+    pub uses: Mutex<Uses>,
+}
+
+/// What a connection has been allowed.
+#[derive(Default)]
+pub struct Uses {
+    /// The verdict on it, if it is not inspected.
+    pub untouched: Option<Action>,
+    /// The name in its TLS handshake, if it dialled an address.
+    pub tls_name: Option<Host>,
+    /// Each with whether it is a pin.
+    pub addresses: Vec<(IpAddr, bool)>,
+    pub requests: Vec<Weak<(Request, Permit)>>,
+}
 
 /// The program's `connect` has succeeded already, so a refusal or a failure reaches it as a reset.
 ///
 /// Until both ends have closed, dropping either socket resets it, so that nobody takes a part for the whole: not after a
 /// failure, and not when the sandbox is deleted or the server killed.
-pub async fn carry(mut inside: TcpStream, shared: &Shared) -> io::Result<()> {
-    inside.set_zero_linger()?;
-    let (host, port) = destination(inside.local_addr()?, shared)?;
-    let mut outside = dial(&host, port, shared).await?;
-    outside.set_zero_linger().and(outside.set_nodelay(true))?;
-    sockopt::set_socket_keepalive(&outside, true).and(sockopt::set_tcp_keepidle(&outside, PATIENCE / 5))?;
-    sockopt::set_tcp_user_timeout(&outside, PATIENCE.as_millis() as u32)?;
-    relay(&mut inside, &mut outside, &host, port, shared).await?;
-    Ok(sockopt::set_socket_linger(&inside, None).and(sockopt::set_socket_linger(&outside, None))?)
+pub async fn carry(inside: TcpStream, egress: Arc<Egress>) -> io::Result<()> {
+    inside.set_zero_linger().and(inside.set_nodelay(true))?;
+    let (host, port) = destination(inside.local_addr()?, &egress).ok_or(io::ErrorKind::PermissionDenied)?;
+    if matches!(&host, Host::Name(name) if name == IDENTITY_HOST) {
+        return identity::serve(inside, &egress).await;
+    }
+    let mut changes = egress.rules.subscribe();
+    let connection = Arc::new(Connection { egress, host, port, uses: Mutex::default() });
+    let revoked = async {
+        while changes.changed().await.is_ok() && connection.is_allowed() {}
+        connection.refuse("the policy has changed, so its connection was cut")
+    };
+    tokio::select! {
+        biased;
+        error = revoked => Err(error),
+        carried = connection.carry(inside) => carried,
+    }
 }
 
-fn refused() -> io::Error {
-    io::ErrorKind::PermissionDenied.into()
+/// Lets the socket close without a reset.
+pub fn end_cleanly(socket: &TcpStream) -> io::Result<()> {
+    Ok(rustix::net::sockopt::set_socket_linger(socket, None)?)
 }
 
-fn destination(dialled: SocketAddr, shared: &Shared) -> io::Result<(Host, u16)> {
+fn destination(dialled: SocketAddr, egress: &Egress) -> Option<(Host, u16)> {
     let host = match dialled.ip() {
         // The gateway's own port: the sandbox's loopback never means the host's.
-        address if address.is_loopback() => return Err(refused()),
-        IpAddr::V4(address) if is_stand_in(address) => shared.names.lock().name(address).ok_or_else(refused)?,
+        address if address.is_loopback() => return None,
+        IpAddr::V4(address) if is_stand_in(address) => egress.names.lock().name(address)?,
         address => Host::Address(address),
     };
-    let decision = shared.policy.decide(&host, dialled.port());
-    if !decision.is_allowed {
-        shared.denials.record(
-            &host,
-            Some(dialled.port()),
-            if decision.rule.is_some() { Reason::Rule } else { Reason::NoRule },
-        );
-        return Err(refused());
-    }
-    Ok((host, dialled.port()))
+    Some((host, dialled.port()))
 }
 
-async fn dial(host: &Host, port: u16, shared: &Shared) -> io::Result<TcpStream> {
-    let pinned: Vec<IpAddr> =
-        shared.pins.iter().filter(|(name, _)| name == host).map(|(_, address)| *address).collect();
-    let is_pinned = !pinned.is_empty();
-    let addresses = match host {
-        _ if is_pinned => pinned,
-        Host::Address(address) => vec![*address],
-        Host::Name(name) => shared.resolver.addresses(name).await?,
-    };
-    // The host's own public address leads past its firewall, as loopback does.
-    let leads_here = |address: IpAddr| !is_pinned && is_public(address) && is_this_host(address.to_canonical());
-    let (admitted, barred): (Vec<IpAddr>, Vec<IpAddr>) = addresses
-        .into_iter()
-        .partition(|address| shared.policy.admits_address(*address, port, is_pinned) && !leads_here(*address));
-    if let ([], [address, ..]) = (&admitted[..], &barred[..]) {
-        shared.denials.record(host, Some(port), Reason::Address(*address));
+impl Connection {
+    pub fn attempt(&self) -> Attempt<'_> {
+        Attempt { host: &self.host, port: Some(self.port), request: None }
     }
-    for address in admitted {
-        if let Ok(Ok(outside)) = timeout(DIAL_WITHIN, TcpStream::connect((address, port))).await {
-            return Ok(outside);
+
+    pub fn refuse(&self, reason: impl Into<String>) -> io::Error {
+        io::Error::new(io::ErrorKind::PermissionDenied, self.egress.denials.record(self.attempt(), reason).reason)
+    }
+
+    async fn carry(self: &Arc<Self>, inside: TcpStream) -> io::Result<()> {
+        let passage = self.egress.rules().connection(&self.host, self.port);
+        let verdict = passage.verdict;
+        if verdict.action == Action::Deny {
+            self.egress.deny(self.attempt(), &verdict).await;
+            return Err(io::ErrorKind::PermissionDenied.into());
         }
+        self.allowance(Way::Sent).and_then(|_| self.allowance(Way::Received))?;
+        // Few proxies open a tunnel to port 80.
+        let is_forwarded = self.port == 80 && self.egress.around.outside.proxies.is_used(&self.host, false);
+        if passage.is_inspected || verdict.action == Action::Ask || is_forwarded {
+            let patience = if passage.is_inspected { MUST_SPEAK_WITHIN } else { SPEAKS_WITHIN };
+            match timeout(patience, Protocol::of(&inside)).await.unwrap_or(Ok(None))? {
+                Some(Protocol::Tls) if !passage.is_inspected && verdict.action == Action::Allow => {}
+                Some(protocol) => return inspect::serve(inside, protocol, self.clone()).await,
+                None if passage.is_inspected => return Err(self.refuse(inspect::NOT_HTTP)),
+                None => {}
+            }
+        }
+        self.uses.lock().untouched = Some(verdict.action);
+        if !self.is_allowed() {
+            return Err(self.refuse("the policy has just changed"));
+        }
+        self.egress.count_request().map_err(|reason| self.refuse(reason))?;
+        let (overseer, owner) = (&self.egress.around.overseer, &self.egress.owner);
+        let covers = || format!("every connection to {}", allow_flag(&self.host, self.port));
+        if verdict.action == Action::Ask && !overseer.is_approved(owner, &covers()).await {
+            self.egress.take_turn().await;
+            let subject = Subject::Connection { host: self.host.to_string(), port: self.port };
+            let answer = overseer.ask(owner, Question { rule: verdict.reason(), subject, covers: covers() });
+            tokio::select! {
+                answer = answer => answer.map_err(|error| self.refuse(error.message))?,
+                () = until_closed(&inside) => return Ok(()),
+            }
+        }
+        relay::relay(inside, self).await
     }
-    Err(io::ErrorKind::HostUnreachable.into())
+
+    fn is_allowed(&self) -> bool {
+        let (uses, host, port) = (self.uses.lock(), &self.host, self.port);
+        let rules: &Rules = &self.egress.rules();
+        let passage = rules.connection(host, port);
+        let holds = |(request, before): &(Request, Permit)| {
+            let now = rules.request(request);
+            now.verdict.action <= before.verdict.action && now.secrets.is_superset(&before.secrets)
+        };
+        passage.verdict.action != Action::Deny
+            && uses.untouched.is_none_or(|before| !passage.is_inspected && passage.verdict.action <= before)
+            && uses.tls_name.as_ref().is_none_or(|name| !rules.restricts(name, port))
+            && uses.addresses.iter().all(|(address, is_pinned)| rules.admits_address(host, *address, port, *is_pinned))
+            && uses.requests.iter().filter_map(Weak::upgrade).all(|request| holds(&request))
+    }
 }
 
-/// The server may speak first, as in SSH, so its bytes flow while the program's first ones are awaited.
-async fn relay(
-    inside: &mut TcpStream,
-    outside: &mut TcpStream,
-    host: &Host,
-    port: u16,
-    shared: &Shared,
-) -> io::Result<()> {
-    let ((mut from_inside, to_inside), (from_outside, mut to_outside)) = (inside.split(), outside.split());
-    let has_sent_all = Notify::new();
-    let up = async {
-        let (opening, bytes) = tls::opening(&mut from_inside).await?;
-        let is_denied = |name: String| {
-            let decision = shared.policy.decide(&Host::Name(name), port);
-            decision.rule.is_some() && !decision.is_allowed
-        };
-        let refusal = match (opening, host) {
-            (Opening::Tls(asked), Host::Name(name)) if asked.as_ref() != Some(name) => Some(Reason::TlsName),
-            (Opening::Tls(Some(asked)), Host::Address(_)) => is_denied(asked).then_some(Reason::Rule),
-            _ => None,
-        };
-        if let Some(reason) = refusal {
-            shared.denials.record(host, Some(port), reason);
-            return Err(refused());
-        }
-        to_outside.write_all(&bytes).await?;
-        pump(from_inside, to_outside, None).await.map(|()| has_sent_all.notify_one())
-    };
-    tokio::try_join!(up, pump(from_outside, to_inside, Some(&has_sent_all))).map(drop)
+/// Returns if the program leaves without having sent anything.
+async fn until_closed(inside: &TcpStream) {
+    if matches!(inside.peek(&mut [0]).await, Ok(1..)) {
+        std::future::pending().await
+    }
 }

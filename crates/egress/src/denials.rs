@@ -1,25 +1,33 @@
 //! What a sandbox was refused lately, and what would allow it.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
 
 use parking_lot::Mutex;
 use stockade_api::Denial;
-use stockade_policy::{Host, allow_flag};
+use stockade_policy::{Host, Remedy, RequestPath, Verdict, Visit};
+
+use crate::Egress;
 
 /// A result names no more than this.
 const KEPT: usize = 16;
 
-pub enum Reason {
-    NoRule,
-    Rule,
-    /// The name is allowed, but not the address that it has.
-    Address(IpAddr),
-    TlsName,
-}
-
 #[derive(Default)]
 pub struct Denials(Mutex<VecDeque<(u64, Denial)>>);
+
+/// As much of it as there is: a look-up has no port, and a connection no request.
+#[derive(Clone, Copy)]
+pub struct Attempt<'a> {
+    pub host: &'a Host,
+    pub port: Option<u16>,
+    pub request: Option<(&'a str, &'a RequestPath)>,
+}
+
+impl Attempt<'_> {
+    pub fn visit(&self, is_refused: bool) -> Visit {
+        let (method, path) = self.request.map(|(method, path)| (format!("{method:.32}"), path.normal().into())).unzip();
+        Visit { is_refused, host: self.host.to_string(), port: self.port, method, path, secret: None }
+    }
+}
 
 impl Denials {
     /// For [`Self::since`].
@@ -31,25 +39,30 @@ impl Denials {
         self.0.lock().iter().filter(|(number, _)| *number > mark).map(|(_, denial)| denial.clone()).collect()
     }
 
-    /// A name that is refused when it is looked up has no port yet.
-    pub(crate) fn record(&self, host: &Host, port: Option<u16>, reason: Reason) {
-        let (reason, allow) = match reason {
-            Reason::NoRule => {
-                ("no rule allows it".into(), Some(port.map_or(host.to_string(), |port| allow_flag(host, port))))
-            }
-            Reason::Rule => ("a rule denies it".into(), None),
-            Reason::Address(address) => (
-                format!("its address {address} is denied, is the server's own, or is not public and no rule names it"),
-                None,
-            ),
-            Reason::TlsName => ("the name in the TLS handshake is another, or missing".into(), None),
-        };
-        let (denial, mut denials) = (Denial { host: host.to_string(), port, reason, allow }, self.0.lock());
+    /// For what no rule would change.
+    pub(crate) fn record(&self, attempt: Attempt, reason: impl Into<String>) -> Denial {
+        self.push(attempt, reason.into(), Remedy::default())
+    }
+
+    fn push(&self, attempt: Attempt, reason: String, Remedy { allow, rule }: Remedy) -> Denial {
+        let Visit { host, port, method, path, .. } = attempt.visit(true);
+        let (path, rule) = (path.map(|path| format!("{path:.200}")), rule.filter(|rule| rule.len() < 600));
+        let (denial, mut denials) = (Denial { host, port, method, path, reason, allow, rule }, self.0.lock());
         let number = denials.back().map_or(1, |(number, _)| number + 1);
         denials.retain(|(_, earlier)| *earlier != denial);
         if denials.len() == KEPT {
             denials.pop_front();
         }
-        denials.push_back((number, denial));
+        denials.push_back((number, denial.clone()));
+        denial
+    }
+}
+
+impl Egress {
+    pub(crate) async fn deny(&self, attempt: Attempt<'_>, verdict: &Verdict) -> Denial {
+        let remedy = verdict.remedy(attempt.host, attempt.port, attempt.request);
+        let denial = self.denials.push(attempt, verdict.reason(), remedy);
+        self.note(attempt.visit(true)).await;
+        denial
     }
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use simple_dns::rdata::{A, RData};
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+use stockade_api::{Action, IDENTITY_HOST};
 use stockade_policy::Host;
 use tokio::net::UdpSocket;
 
-use crate::Shared;
-use crate::denials::Reason;
+use crate::Egress;
+use crate::denials::Attempt;
 
 const MAX_QUERY: usize = 512;
 const TTL_S: u32 = 5;
@@ -18,24 +19,24 @@ const TTL_S: u32 = 5;
 const BURST: usize = 100;
 const PERIOD: Duration = Duration::from_millis(100);
 
-pub async fn serve(socket: UdpSocket, shared: Arc<Shared>) {
+pub async fn serve(socket: UdpSocket, egress: Arc<Egress>) {
     let mut query = [0; MAX_QUERY];
-    let stand_in = |host: &Host| {
-        if shared.policy.may_allow(host) {
-            return Some(shared.names.lock().stand_in(host));
-        }
-        shared.denials.record(
-            host,
-            None,
-            if shared.policy.decide(host, 443).rule.is_some() { Reason::Rule } else { Reason::NoRule },
-        );
-        None
-    };
     loop {
         let period_ends = tokio::time::Instant::now() + PERIOD;
         for _ in 0..BURST {
             let Ok((length, asker)) = socket.recv_from(&mut query).await else { return };
-            if let Some(reply) = answer(&query[..length], stand_in) {
+            let mut refused = None;
+            let reply = answer(&query[..length], |host| match egress.rules().look_up(host) {
+                verdict if verdict.action == Action::Deny && host.to_string() != IDENTITY_HOST => {
+                    refused = Some((host.clone(), verdict));
+                    None
+                }
+                _ => Some(egress.names.lock().stand_in(host)),
+            });
+            if let Some((host, verdict)) = refused {
+                egress.deny(Attempt { host: &host, port: None, request: None }, &verdict).await;
+            }
+            if let Some(reply) = reply {
                 let _ = socket.send_to(&reply, asker).await;
             }
         }
@@ -44,7 +45,7 @@ pub async fn serve(socket: UdpSocket, shared: Arc<Shared>) {
 }
 
 /// A name without a stand-in does not exist. One that has one has no other record, so programs use IPv4.
-fn answer(query: &[u8], stand_in: impl Fn(&Host) -> Option<Ipv4Addr>) -> Option<Vec<u8>> {
+fn answer(query: &[u8], stand_in: impl FnOnce(&Host) -> Option<Ipv4Addr>) -> Option<Vec<u8>> {
     // One question, and at most one record, for EDNS: more would only be work to parse.
     let [0, 1, 0, 0, 0, 0, 0, 0 | 1] = query.get(4..12)? else { return None };
     let query = Packet::parse(query).ok().filter(|query| !query.has_flags(PacketFlag::RESPONSE))?;

@@ -1,93 +1,139 @@
-//! A sandbox's only way out: answers its DNS with stand-in addresses, and carries the TCP that its policy allows. Internal.
+//! A sandbox's only way out: answers its DNS with stand-in addresses, and carries the TCP that its rules allow. Internal.
 //!
 //! No query is ever passed on. A name is looked up only when a connection to it has been allowed, and that connection
-//! goes to the very address that was checked.
+//! goes to the very address that was checked. Approvals, secrets and records are the business of an [`Overseer`].
 #![forbid(unsafe_code)]
 
+mod authority;
 mod connection;
 mod denials;
+mod dial;
 mod dns;
+mod identity;
+mod inspect;
+mod meter;
 mod names;
+mod outside;
+mod overseer;
+mod proxy;
 mod pump;
+mod relay;
 mod resolve;
 mod tls;
+mod visits;
 
 use std::io;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use authority::Authority;
 pub use denials::Denials;
+use meter::Meter;
 use names::Names;
+pub use outside::{Outside, Pins};
+pub use overseer::{Credential, Overseer, Owner, Question, Traffic};
 use parking_lot::Mutex;
+pub use proxy::Proxies;
 use resolve::Resolver;
-use stockade_policy::{Host, Policy};
+use stockade_policy::Rules;
 use tokio::net::{TcpListener, UdpSocket};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
+use visits::Visits;
 
 /// For one sandbox. Further connections wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 256;
 /// A sandbox has this many whatever the others do.
 const ASSURED_CONNECTIONS: usize = 2;
+/// HTTP/2 streams that go on as HTTP/1.1 take a connection each.
+const SPARE_CONNECTIONS: usize = 64;
+const TURN: Duration = Duration::from_millis(50);
 /// For all the rest, so that the server keeps descriptors for its other work.
 static ALL_CONNECTIONS: Semaphore = Semaphore::const_new(4096);
 
-/// Names that the operator has tied to addresses, and thereby trusts even if those are private.
-pub type Pins = Arc<[(Host, IpAddr)]>;
+/// What all sandboxes of a host share.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub outside: Arc<Outside>,
+    pub authority: Arc<Authority>,
+    pub overseer: Arc<dyn Overseer>,
+}
 
-/// Serves one sandbox. Dropping it ends every connection.
+/// One sandbox's way out, for as long as the sandbox exists.
+pub struct Egress {
+    pub denials: Arc<Denials>,
+    owner: Owner,
+    around: Surroundings,
+    rules: watch::Sender<Arc<Rules>>,
+    names: Mutex<Names>,
+    resolver: Resolver,
+    meter: Meter,
+    visits: Visits,
+    spare: Arc<Semaphore>,
+    /// See [`Self::take_turn`].
+    turn: tokio::sync::Mutex<()>,
+    /// Held while a body is read for an approval.
+    gathering: tokio::sync::Mutex<()>,
+}
+
+/// Serves one run of a sandbox. Dropping it ends every connection.
 pub struct Gateway {
     _tasks: JoinSet<()>,
 }
 
-struct Shared {
-    policy: Policy,
-    pins: Pins,
-    names: Mutex<Names>,
-    resolver: Resolver,
-    denials: Arc<Denials>,
-}
+impl Egress {
+    /// `traffic` is what the sandbox has used so far.
+    pub fn new(owner: Owner, rules: Rules, traffic: Traffic, around: Surroundings) -> Arc<Self> {
+        let (denials, names, resolver, visits, turn, gathering) = Default::default();
+        let (rules, meter, spare) =
+            (watch::Sender::new(rules.into()), Meter::new(traffic), Semaphore::new(SPARE_CONNECTIONS).into());
+        Arc::new(Self { denials, owner, around, rules, names, resolver, meter, visits, spare, turn, gathering })
+    }
 
-impl Gateway {
     /// The sockets are inside the sandbox, and do not block.
-    pub fn serve(
-        tcp: std::net::TcpListener,
-        dns: std::net::UdpSocket,
-        policy: Policy,
-        pins: Pins,
-        denials: Arc<Denials>,
-    ) -> io::Result<Self> {
-        let (shared, mut tasks) = (
-            Arc::new(Shared { policy, pins, names: Mutex::default(), resolver: Resolver::default(), denials }),
-            JoinSet::new(),
-        );
-        tasks.spawn(dns::serve(UdpSocket::from_std(dns)?, shared.clone()));
-        tasks.spawn(accept(TcpListener::from_std(tcp)?, shared));
-        Ok(Self { _tasks: tasks })
+    pub fn serve(self: &Arc<Self>, tcp: std::net::TcpListener, dns: std::net::UdpSocket) -> io::Result<Gateway> {
+        let mut tasks = JoinSet::new();
+        tasks.spawn(dns::serve(UdpSocket::from_std(dns)?, self.clone()));
+        tasks.spawn(accept(TcpListener::from_std(tcp)?, self.clone()));
+        Ok(Gateway { _tasks: tasks })
+    }
+
+    /// Also cuts the connections that these would not have allowed.
+    pub fn set_rules(&self, rules: Rules) {
+        self.rules.send_replace(rules.into());
+    }
+
+    /// Spaces out what costs the server or a person much more than it costs the sandbox.
+    async fn take_turn(&self) {
+        let _turn = self.turn.lock().await;
+        tokio::time::sleep(TURN).await;
+    }
+
+    fn rules(&self) -> Arc<Rules> {
+        self.rules.borrow().clone()
     }
 }
 
-async fn accept(listener: TcpListener, shared: Arc<Shared>) {
+async fn accept(listener: TcpListener, egress: Arc<Egress>) {
     let (mut connections, assured) = (JoinSet::new(), Arc::new(Semaphore::new(ASSURED_CONNECTIONS)));
+    let carry = |inside| {
+        let (assured, egress) = (assured.clone(), egress.clone());
+        async move {
+            let _place = tokio::select! {
+                biased;
+                place = assured.acquire() => place,
+                place = ALL_CONNECTIONS.acquire() => place,
+            };
+            let _ = connection::carry(inside, egress).await;
+        }
+    };
     loop {
         tokio::select! {
-                   accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                       Ok((inside, _)) => {
-                           let (assured, shared) = (assured.clone(), shared.clone());
-        connections.spawn(async move {
-        let place = tokio::select! {
-                                   biased;
-                                   place = assured.acquire() => place,
-                                   place = ALL_CONNECTIONS.acquire() => place,
-                               };
-                               let _ = connection::carry(inside, &shared).await;
-                               drop(place);
-                           });
-                       }
-                       Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-                   },
-                   Some(_) = connections.join_next() => {}
-               }
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((inside, _)) => drop(connections.spawn(carry(inside))),
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            },
+            Some(_) = connections.join_next() => {}
+        }
     }
 }

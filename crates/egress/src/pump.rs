@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use bytes::BufMut;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
@@ -12,6 +13,9 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
+
+use crate::connection::Connection;
+use crate::meter::Way;
 
 /// A program that has ended its side may as well have gone, so from then on the other may be silent only this long.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -28,14 +32,26 @@ struct Pipe {
 }
 
 /// Once `hurry` is notified, `from` may no longer be silent for long.
-pub async fn pump(from: ReadHalf<'_>, mut to: WriteHalf<'_>, mut hurry: Option<&Notify>) -> io::Result<()> {
+pub async fn pump(
+    from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    (connection, way): (&Connection, Way),
+    mut hurry: Option<&Notify>,
+) -> io::Result<()> {
     let (mut buffer, mut pipe, mut patience) = (Vec::with_capacity(BUFFER), None::<Pipe>, Duration::MAX);
     loop {
         tokio::select! {
             readable = timeout(patience, from.readable()) => readable??,
             Some(()) = async { hurry?.notified().await; Some(()) } => (hurry, patience) = (None, SILENCE),
         }
-        let read = pipe.as_ref().map_or_else(|| from.try_read_buf(&mut buffer), |pipe| pipe.fill(from.as_ref()));
+        let most = connection.allowance(way)?;
+        let read = match &pipe {
+            Some(pipe) => pipe.fill(from.as_ref(), most),
+            None => from.try_read_buf(&mut (&mut buffer).limit(most)),
+        };
+        if let Some(until) = read.as_ref().ok().and_then(|count| connection.charge(way, *count)) {
+            tokio::time::sleep_until(until).await;
+        }
         match (read, &pipe) {
             (Ok(0), _) => return to.shutdown().await,
             (Ok(count), Some(pipe)) => pipe.drain(to.as_ref(), count).await?,
@@ -61,14 +77,16 @@ impl Pipe {
     }
 
     /// It must be empty, so that only the connection can have nothing to give.
-    fn fill(&self, from: &TcpStream) -> io::Result<usize> {
-        from.try_io(Interest::READABLE, || match splice(from, None, &self.writer, None, PIPE, SpliceFlags::NONBLOCK) {
-            // It stops at urgent data as if nothing came after.
-            Ok(0) | Err(Errno::AGAIN) => match recv(from, &mut [0], RecvFlags::PEEK)? {
-                (0, _) => Ok(0),
-                _ => Err(io::ErrorKind::Unsupported.into()),
-            },
-            moved => Ok(moved?),
+    fn fill(&self, from: &TcpStream, most: usize) -> io::Result<usize> {
+        from.try_io(Interest::READABLE, || {
+            match splice(from, None, &self.writer, None, most.min(PIPE), SpliceFlags::NONBLOCK) {
+                // It stops at urgent data as if nothing came after.
+                Ok(0) | Err(Errno::AGAIN) => match recv(from, &mut [0], RecvFlags::PEEK)? {
+                    (0, _) => Ok(0),
+                    _ => Err(io::ErrorKind::Unsupported.into()),
+                },
+                moved => Ok(moved?),
+            }
         })
     }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
 use std::sync::Arc;
 
+use stockade_policy::Host;
 use tokio::sync::Semaphore;
 
 /// A look-up holds a thread until it ends, even once nobody waits for it, and the server needs those for other work.
@@ -20,7 +21,11 @@ impl Default for Resolver {
 }
 
 impl Resolver {
-    pub async fn addresses(&self, name: &str) -> io::Result<Vec<IpAddr>> {
+    pub async fn addresses(&self, host: &Host) -> io::Result<Vec<IpAddr>> {
+        let name = match host {
+            Host::Name(name) => name,
+            Host::Address(address) => return Ok(vec![*address]),
+        };
         let (name, places) = (name.to_owned(), (self.0.clone().acquire_owned().await, ALL_LOOKUPS.acquire().await));
         let look_up = move || {
             let _places = places;

@@ -5,6 +5,7 @@ use std::io;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_rustls::rustls::server::Acceptor;
 
+pub const OTHER_NAME: &str = "the name in the TLS handshake is another, or missing";
 /// A handshake record, and the major version of every TLS.
 const TLS: [u8; 2] = [0x16, 0x03];
 const MAX_HELLO: usize = 64 * 1024;

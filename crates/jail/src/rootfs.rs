@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Context;
 use crate::mounts::{self, INERT, READ_ONLY};
+use crate::protect::Protected;
 use crate::users::IdMap;
 
 /// One folder holds all writable layers, since ext4 sets up a new block group for each folder at its top.
@@ -52,6 +53,7 @@ pub struct RootPlan {
     /// The first is `/`. Its layers must hold `dev`, `proc`, `sys` and the others' mount points.
     pub overlays: Vec<Overlay>,
     pub shared_memory_mib: u64,
+    pub protected: Protected,
 }
 
 /// Read-only layers under a writable one, which is `layers/NAME/upper` on the sandbox's disk.
@@ -105,6 +107,8 @@ impl Builder<'_> {
             }
         }
         SPARE_INODES.iter().for_each(|spare| drop(File::create_new(spare)));
+        mount_point("proc")?;
+        self.plan.protected.apply(Path::new("root"))?;
         for name in ["dev", "proc", "sys"] {
             rustix::mount::mount_move(name, mount_point(name)?).context(format_args!("mount /{name}"))?;
         }

@@ -56,7 +56,7 @@ impl Gatherer {
             }
             ExecEvent::Denied(denial) => self.result.denied.push(denial),
             ExecEvent::Exit(outcome) => self.result.outcome = outcome,
-            ExecEvent::Running | ExecEvent::Error { .. } => {}
+            ExecEvent::Approval(_) | ExecEvent::Running | ExecEvent::Error { .. } => {}
         }
     }
 

@@ -46,6 +46,12 @@ pub fn is_public(address: IpAddr) -> bool {
     }
 }
 
+/// Whether a name can only belong to a private network.
+pub fn is_private_name(name: &str) -> bool {
+    let endings = ["internal", "local", "localhost", "localdomain", "lan", "corp", "home", "intranet", "arpa", "svc"];
+    name.rsplit_once('.').is_none_or(|(_, ending)| endings.contains(&ending))
+}
+
 /// Whether a block lies within non-public space. One that merely includes some, such as `0.0.0.0/1`, does not.
 pub(crate) fn is_non_public_block(block: IpNet) -> bool {
     match block {

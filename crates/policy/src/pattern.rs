@@ -5,12 +5,10 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
 use crate::host::{Host, parse_name, quoted};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Pattern {
     Any,
     Name(String),
@@ -95,19 +93,5 @@ impl fmt::Display for Pattern {
             Self::Block(block) if block.prefix_len() == block.max_prefix_len() => block.addr().fmt(f),
             Self::Block(block) => block.fmt(f),
         }
-    }
-}
-
-impl TryFrom<String> for Pattern {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<Pattern> for String {
-    fn from(pattern: Pattern) -> Self {
-        pattern.to_string()
     }
 }

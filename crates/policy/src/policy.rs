@@ -1,31 +1,43 @@
 //! A policy, and the limits on its size.
 
-use serde::{Deserialize, Serialize};
-use stockade_api::{Code, Error, Result};
+use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+use stockade_api::{Action, Code, Error, Name, Result, Tier, nearest};
+
+use crate::command::CommandRule;
+use crate::limits::Caps;
 use crate::pattern::Pattern;
 use crate::ports::Ports;
-use crate::rule::{Action, Rule};
+use crate::rule::{Hosts, Rule};
+use crate::sources::PACKAGE_GROUPS;
 use crate::target::Target;
 
 pub const MAX_POLICY_BYTES: usize = 1 << 20;
+/// A rule for a group counts once for each of its hosts.
 pub const MAX_RULES: usize = 10_000;
 
-/// What a sandbox may do. The default allows nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Stored")]
+/// What a sandbox may do. The default allows no host, and restricts nothing else. It is stored and sent as TOML.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Policy {
-    network: Vec<Rule>,
-    /// No less than the length of `to_toml`, which has to fit the limit to be read back.
-    #[serde(skip)]
-    written_bytes: usize,
+    pub(crate) tiers: Option<Vec<Tier>>,
+    pub(crate) templates: Option<Vec<String>>,
+    pub(crate) limits: Caps,
+    pub(crate) exposed_ports: Option<Ports>,
+    pub(crate) public_ports: Option<Ports>,
+    pub(crate) files: Files,
+    pub(crate) groups: BTreeMap<Name, Vec<Target>>,
+    pub(crate) network: Vec<Rule>,
+    pub(crate) commands: Vec<CommandRule>,
+    pub(crate) tools: BTreeMap<Name, Tier>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Stored {
-    #[serde(default)]
-    network: Vec<Rule>,
+/// Absolute paths in the sandbox, with no `.`, `..` or trailing slash.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Files {
+    pub read_only: BTreeSet<String>,
+    pub hidden: BTreeSet<String>,
 }
 
 impl Policy {
@@ -34,53 +46,130 @@ impl Policy {
         if toml.len() > MAX_POLICY_BYTES {
             return Err(too_large("the policy is larger than the limit of 1 MiB"));
         }
-        crate::file::parse(toml)
+        crate::file::parse(toml).and_then(Self::within_limits)
     }
 
-    /// Adds the rule for one `--allow HOST[:PORT]` value, unless the policy has it already.
-    pub fn allow(&mut self, flag: &str) -> Result<()> {
-        let Target { host, ports } =
-            Target::parse(flag).map_err(|error| Error { message: format!("--allow: {}", error.message), ..error })?;
-        let ports = ports.unwrap_or_else(if host == Pattern::Any { Ports::every } else { Ports::web });
-        let rule = Rule { host, ports, action: Action::Allow };
-        if self.network.contains(&rule) { Ok(()) } else { self.push(rule) }
+    /// Adds the rule for each `--allow` value, with the secret that goes with it, unless the policy has it already.
+    pub fn allowing<'a>(mut self, flags: impl IntoIterator<Item = (&'a str, Option<&'a Name>)>) -> Result<Self> {
+        for (flag, secret) in flags {
+            let hosts = self.hosts(flag, None, true);
+            let hosts = hosts.map_err(|error| Error { message: format!("--allow: {}", error.message), ..error })?;
+            let rule = Rule { secret: secret.cloned(), ..Rule::allowing(hosts) };
+            if self.network.len() <= MAX_RULES && !self.network.contains(&rule) {
+                self.network.push(rule);
+            }
+        }
+        self.within_limits()
     }
 
     /// A file that parses back to an equal policy.
     pub fn to_toml(&self) -> String {
-        self.network.iter().map(Rule::to_toml).collect::<Vec<_>>().join("\n")
+        crate::file::write::policy(self)
     }
 
-    /// Whether there are no rules at all.
     pub fn is_empty(&self) -> bool {
-        self.network.is_empty()
+        *self == Self::default()
     }
 
-    pub(crate) fn rules(&self) -> &[Rule] {
-        &self.network
+    /// The same, with no network rule.
+    pub fn closed(self) -> Self {
+        Self { network: Vec::new(), ..self }
     }
 
-    pub(crate) fn push(&mut self, rule: Rule) -> Result<()> {
-        if self.network.len() >= MAX_RULES {
+    /// Whether any rule lets something out.
+    pub fn opens_network(&self) -> bool {
+        self.network.iter().any(|rule| rule.action != Action::Deny)
+    }
+
+    pub fn secrets(&self) -> BTreeSet<&Name> {
+        self.network.iter().filter_map(|rule| rule.secret.as_ref()).collect()
+    }
+
+    /// Those of [`PACKAGE_GROUPS`] that it has rules for.
+    pub fn package_groups(&self) -> impl Iterator<Item = &'static str> {
+        PACKAGE_GROUPS.into_iter().filter(|group| self.network.iter().any(|rule| rule.is_for_group(group)))
+    }
+
+    /// Whether it would allow more if the group had no hosts.
+    pub fn restricts_group(&self, group: &str) -> bool {
+        self.network.iter().any(|rule| rule.action != Action::Allow && rule.is_for_group(group))
+    }
+
+    /// Whether an `--allow` value is well formed, and names no group but one of this policy's.
+    pub fn understands(&self, flag: &str) -> bool {
+        self.hosts(flag, None, true).is_ok()
+    }
+
+    /// Whether it has a limit on spending, which nothing measures.
+    pub fn limits_spending(&self) -> bool {
+        self.limits.spend_usd.is_some()
+    }
+
+    /// This policy for a sandbox that was made under `old`, whose parts that only apply at creation it keeps.
+    pub fn succeeding(self, old: &Self) -> Self {
+        let Self { tiers, templates, files, tools, .. } = old.clone();
+        Self { tiers, templates, files, tools, limits: Caps { traffic: self.limits.traffic, ..old.limits }, ..self }
+    }
+
+    /// Whether it has a part that only applies at creation, and that differs from `old`'s.
+    pub fn conflicts_with(&self, old: &Self) -> bool {
+        let fixed = |policy| Self::default().succeeding(policy);
+        !fixed(self).is_empty() && fixed(self) != fixed(old)
+    }
+
+    /// Reads `@GROUP` or `HOST[:PORT]`. With no port, only the flag's `*` has more than the web's.
+    pub(crate) fn hosts(&self, text: &str, ports: Option<Ports>, is_flag: bool) -> Result<Hosts> {
+        let twice = || {
+            let hint = "keep one of `ports`, `port`, and the port, scheme or group in `host`";
+            Error::invalid("the rule gives its ports twice", hint)
+        };
+        if let Some(group) = text.trim().strip_prefix('@') {
+            return if ports.is_some() { Err(twice()) } else { self.group(group).map(Hosts::Group) };
+        }
+        match (Target::parse(text)?, ports) {
+            (Target { ports: Some(_), .. }, Some(_)) => Err(twice()),
+            (Target { host: Pattern::Any, ports: None }, _) if is_flag => {
+                Ok(Hosts::Matching(Pattern::Any, Ports::every()))
+            }
+            (Target { host, ports: own }, ports) => Ok(Hosts::Matching(host, own.or(ports).unwrap_or_else(Ports::web))),
+        }
+    }
+
+    fn group(&self, text: &str) -> Result<Name> {
+        let known = || PACKAGE_GROUPS.into_iter().chain(self.groups.keys().map(Name::as_str));
+        known().find(|name| name.eq_ignore_ascii_case(text)).and_then(|name| name.parse().ok()).ok_or_else(|| {
+            let hint = format!("try `@{}`, or define it under [groups]", nearest(text, known()).unwrap_or_default());
+            Error::invalid(format!("there is no group {}", crate::host::quoted(&format!("@{text}"))), hint)
+        })
+    }
+
+    fn within_limits(self) -> Result<Self> {
+        let size = |rule: &Rule| match &rule.hosts {
+            Hosts::Group(name) => self.groups.get(name).map_or(1, Vec::len),
+            Hosts::Matching(..) => 1,
+        };
+        if self.network.iter().map(size).sum::<usize>() + self.commands.len() > MAX_RULES {
             return Err(too_large(format!("the policy has more than the limit of {MAX_RULES} rules")));
         }
-        let written_bytes = self.written_bytes + rule.to_toml().len() + 1;
-        if written_bytes > MAX_POLICY_BYTES {
+        // It has to fit the limit to be read back.
+        if self.to_toml().len() > MAX_POLICY_BYTES {
             return Err(too_large("written out in full, the policy is larger than the limit of 1 MiB"));
         }
-        self.written_bytes = written_bytes;
-        self.network.push(rule);
-        Ok(())
+        Ok(self)
     }
 }
 
-impl TryFrom<Stored> for Policy {
+impl TryFrom<String> for Policy {
     type Error = Error;
 
-    fn try_from(stored: Stored) -> Result<Self> {
-        let mut policy = Self::default();
-        stored.network.into_iter().try_for_each(|rule| policy.push(rule))?;
-        Ok(policy)
+    fn try_from(text: String) -> Result<Self> {
+        if text.is_empty() { Ok(Self::default()) } else { crate::file::parse(&text) }
+    }
+}
+
+impl From<Policy> for String {
+    fn from(policy: Policy) -> Self {
+        policy.to_toml()
     }
 }
 

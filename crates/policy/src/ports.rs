@@ -3,28 +3,17 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use crate::host::quoted;
 
-/// Sorted ranges that neither overlap nor touch. Never empty.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Vec<PortRange>")]
+/// Sorted ranges that neither overlap nor touch.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Ports(Vec<PortRange>);
 
 /// Both ends are included, and neither is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "Written", into = "Written")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PortRange {
     low: u16,
     high: u16,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum Written {
-    Number(u16),
-    Text(String),
 }
 
 const EVERY: PortRange = PortRange { low: 1, high: u16::MAX };
@@ -42,19 +31,23 @@ impl Ports {
         self.0.get(self.0.partition_point(|range| range.high < port)).is_some_and(|range| range.low <= port)
     }
 
+    /// Those that are named one by one.
+    pub fn singles(&self) -> impl Iterator<Item = u16> {
+        self.0.iter().filter(|range| range.low == range.high).map(|range| range.low)
+    }
+
+    pub fn only(&self) -> Option<u16> {
+        self.singles().next().filter(|_| self.0.len() == 1)
+    }
+
     pub fn to_toml(&self) -> String {
-        let item = |range: &PortRange| match Written::from(*range) {
-            Written::Number(port) => port.to_string(),
-            Written::Text(text) => format!("\"{text}\""),
-        };
+        let item = |range: &PortRange| if range.low == range.high { range.to_string() } else { format!("\"{range}\"") };
         format!("[{}]", self.0.iter().map(item).collect::<Vec<_>>().join(", "))
     }
 }
 
-impl TryFrom<Vec<PortRange>> for Ports {
-    type Error = String;
-
-    fn try_from(mut ranges: Vec<PortRange>) -> Result<Self, String> {
+impl From<Vec<PortRange>> for Ports {
+    fn from(mut ranges: Vec<PortRange>) -> Self {
         ranges.sort_unstable();
         ranges.dedup_by(|next, kept| {
             let touches = next.low <= kept.high.saturating_add(1);
@@ -63,7 +56,7 @@ impl TryFrom<Vec<PortRange>> for Ports {
             }
             touches
         });
-        if ranges.is_empty() { Err("the list of ports is empty".to_owned()) } else { Ok(Self(ranges)) }
+        Self(ranges)
     }
 }
 
@@ -71,7 +64,7 @@ impl FromStr for Ports {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        text.split(',').map(str::parse).collect::<Result<Vec<PortRange>, _>>()?.try_into()
+        text.split(',').map(str::parse).collect::<Result<Vec<PortRange>, _>>().map(Self::from)
     }
 }
 
@@ -103,22 +96,5 @@ impl fmt::Display for PortRange {
             Self { low, high } if low == high => write!(f, "{low}"),
             Self { low, high } => write!(f, "{low}-{high}"),
         }
-    }
-}
-
-impl TryFrom<Written> for PortRange {
-    type Error = String;
-
-    fn try_from(written: Written) -> Result<Self, String> {
-        match written {
-            Written::Number(port) => port.to_string().parse(),
-            Written::Text(text) => text.parse(),
-        }
-    }
-}
-
-impl From<PortRange> for Written {
-    fn from(range: PortRange) -> Self {
-        if range.low == range.high { Self::Number(range.low) } else { Self::Text(range.to_string()) }
     }
 }

@@ -2,47 +2,63 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use stockade_api::{Action, Name};
 
+use crate::path::PathPattern;
 use crate::pattern::Pattern;
 use crate::ports::Ports;
 
-/// Unknown fields are refused, so that a rule stored by a later version never loses a restriction.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Rule {
-    pub host: Pattern,
-    pub ports: Ports,
+    pub hosts: Hosts,
+    /// In upper case. Here and in `paths`, none means all.
+    pub methods: Vec<String>,
+    pub paths: Vec<PathPattern>,
+    pub secret: Option<Name>,
+    pub inspect: bool,
     pub action: Action,
 }
 
-/// Ordered by strictness: of the rules that match, the greatest action wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Action {
-    Allow,
-    Deny,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Hosts {
+    Matching(Pattern, Ports),
+    Group(Name),
 }
 
 impl Rule {
-    pub fn to_toml(&self) -> String {
-        // No pattern holds a character that TOML would need escaped.
-        let Self { host, ports, action } = self;
-        format!("[[network]]\nhost = \"{host}\"\nports = {}\naction = \"{action}\"\n", ports.to_toml())
+    pub fn allowing(hosts: Hosts) -> Self {
+        Self { hosts, methods: Vec::new(), paths: Vec::new(), secret: None, inspect: false, action: Action::Allow }
+    }
+
+    pub fn is_for_group(&self, group: &str) -> bool {
+        matches!(&self.hosts, Hosts::Group(name) if name.as_str() == group)
+    }
+
+    /// Whether it is about some requests only.
+    pub fn is_narrow(&self) -> bool {
+        !self.methods.is_empty() || !self.paths.is_empty()
     }
 }
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}:{}", self.action, self.host.bracketed(), self.ports)
+        write!(f, "{}", self.action)?;
+        if !self.methods.is_empty() {
+            write!(f, " {}", self.methods.join(","))?;
+        }
+        match &self.hosts {
+            Hosts::Matching(host, ports) => write!(f, " {}:{ports}", host.bracketed())?,
+            Hosts::Group(name) => write!(f, " @{name}")?,
+        }
+        self.paths.iter().take(3).try_for_each(|path| write!(f, " {path}"))?;
+        if self.paths.len() > 3 { f.write_str(" ...") } else { Ok(()) }
     }
 }
 
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Allow => "allow",
-            Self::Deny => "deny",
-        })
+pub(crate) fn parse_method(text: &str) -> Result<String, String> {
+    let method = text.trim().to_ascii_uppercase();
+    if (1..=32).contains(&method.len()) && method.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'-') {
+        return Ok(method);
     }
+    Err(format!("{} is not a method such as GET; for all methods, name none", crate::host::quoted(text)))
 }

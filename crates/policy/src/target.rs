@@ -1,8 +1,9 @@
 //! `HOST[:PORT]` as people type it, in a rule's `host` or after `--allow`.
 
+use std::fmt;
 use std::net::Ipv6Addr;
 
-use stockade_api::{Code, Error, Result};
+use stockade_api::{Error, Result};
 
 use crate::host::{Host, quoted};
 use crate::pattern::Pattern;
@@ -13,16 +14,17 @@ pub fn allow_flag(host: &Host, port: u16) -> String {
     format!("{}:{port}", Pattern::from(host.clone()).bracketed())
 }
 
-pub(crate) struct Target {
-    pub host: Pattern,
-    pub ports: Option<Ports>,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub(crate) host: Pattern,
+    pub(crate) ports: Option<Ports>,
 }
 
 impl Target {
     pub fn parse(text: &str) -> Result<Self> {
         let text = text.trim();
         if text.starts_with('@') {
-            return Err(not_enforced(&format!("the group {}", quoted(text))));
+            return Err(Error::invalid(format!("the group {} cannot stand here", quoted(text)), "name its hosts"));
         }
         let (scheme, rest) = text.split_once("://").map_or((None, text), |(scheme, rest)| (Some(scheme), rest));
         let rest = rest.strip_suffix('/').unwrap_or(rest);
@@ -36,7 +38,7 @@ impl Target {
         if has_path(rest, scheme.is_some()) {
             return Err(Error::invalid(
                 "the host is followed by a path or query, and ignoring that would cover more than was meant",
-                "give only the host, if the rule should cover all of it",
+                "give only the host, and put the path in the rule's `paths`",
             ));
         }
         let (host, ports) = split_ports(rest);
@@ -49,15 +51,55 @@ impl Target {
             ports: ports.map(str::parse).transpose().map_err(malformed)?,
         })
     }
+
+    /// With no ports, it covers all.
+    pub fn covers(&self, host: &Host, port: u16) -> bool {
+        let is_host = match host {
+            Host::Name(name) => self.host.matches_name(name),
+            Host::Address(address) => self.host.matches_address(*address),
+        };
+        is_host && self.ports.as_ref().is_none_or(|ports| ports.contains(port))
+    }
+
+    /// Whether a secret may be bound to it: one host, or the names below one that is no top-level domain.
+    pub fn is_specific(&self) -> bool {
+        self.is_one_host() || matches!(&self.host, Pattern::Below(parent) if parent.contains('.'))
+    }
+
+    /// What `--secret` allows of a secret's host: its own ports, or else 443 and those that the `flags` give that
+    /// very host. Lower ones belong to other protocols, which inspection would refuse.
+    pub fn for_secret(&self, flags: &[String]) -> String {
+        if self.ports.is_some() {
+            return self.to_string();
+        }
+        let given = flags.iter().filter_map(|flag| Self::parse(flag).ok()).filter(|flag| flag.host == self.host);
+        let given: Vec<Ports> = given.filter_map(|flag| flag.ports).collect();
+        let high = given.iter().flat_map(Ports::singles).filter(|port| *port >= 1024);
+        high.fold(format!("{self}:443"), |text, port| format!("{text},{port}"))
+    }
+
+    pub(crate) fn is_one_host(&self) -> bool {
+        self.one_host().is_some()
+    }
+
+    pub(crate) fn one_place(&self, default_port: u16) -> Option<(Host, u16)> {
+        self.one_host().zip(self.ports.as_ref().map_or(Some(default_port), Ports::only))
+    }
+
+    pub(crate) fn with_ports(self) -> (Pattern, Ports) {
+        (self.host, self.ports.unwrap_or_else(Ports::web))
+    }
+
+    fn one_host(&self) -> Option<Host> {
+        self.host.to_string().parse().ok()
+    }
 }
 
-/// The refusal of a restriction that would otherwise be silently ignored.
-pub(crate) fn not_enforced(what: &str) -> Error {
-    Error::new(
-        Code::Unsupported,
-        format!("{what} is not enforced by this version, so the policy is refused"),
-        "remove it; a policy can allow or deny by host and port",
-    )
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.host.bracketed())?;
+        self.ports.iter().try_for_each(|ports| write!(f, ":{ports}"))
+    }
 }
 
 /// Outside a URL, a slash after an address starts a prefix length.

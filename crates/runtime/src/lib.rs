@@ -12,7 +12,7 @@ use std::path::Path;
 pub use container::{Check, Container, Verdict, diagnose, mend};
 pub use stockade_jail::cgroup::Caps;
 pub use stockade_jail::network::{GATEWAY, Sockets};
-pub use stockade_jail::{Overlay, SPAWNER_ARGUMENT, leave_caller, remove_tree, spawner_main};
+pub use stockade_jail::{Overlay, Protected, SPAWNER_ARGUMENT, leave_caller, remove_tree, spawner_main};
 
 pub use tunnel::Tunnel;
 
@@ -23,6 +23,7 @@ pub const WORKSPACE: &str = "workspace";
 #[derive(Clone, Debug)]
 pub struct Spec {
     pub overlays: Vec<Overlay>,
+    pub protected: Protected,
     pub caps: Caps,
     pub disk_mib: u64,
     pub output: OutputLimits,

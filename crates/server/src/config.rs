@@ -24,7 +24,14 @@ pub struct Config {
     /// Relative to the configuration file.
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
+    pub sealing_key: Option<PathBuf>,
+    pub upstream_ca: Option<PathBuf>,
+    pub upstream_proxy: Option<String>,
+    pub no_proxy: Option<String>,
     pub resolve: Vec<Pin>,
+    #[serde(deserialize_with = "issuer")]
+    pub issuer: Option<String>,
+    pub approvals: Approvals,
     #[serde(deserialize_with = "domain")]
     pub domain: Domain,
     #[serde(deserialize_with = "duration")]
@@ -56,6 +63,21 @@ pub struct Config {
     pub limits: Limits,
     #[serde(deserialize_with = "limits")]
     pub max_limits: LimitsRequest,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approvals {
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Duration,
+    pub webhook: Option<String>,
+    pub webhook_secret: Option<String>,
+}
+
+impl Default for Approvals {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(300), webhook: None, webhook_secret: None }
+    }
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -97,7 +119,13 @@ impl Default for Config {
             listen: None,
             tls_cert: None,
             tls_key: None,
+            sealing_key: None,
+            upstream_ca: None,
+            upstream_proxy: None,
+            no_proxy: None,
             resolve: Vec::new(),
+            issuer: None,
+            approvals: Approvals::default(),
             domain: Domain::default(),
             port_wait: Duration::from_secs(5),
             process_output_bytes: 64 << 20,
@@ -131,13 +159,24 @@ impl Config {
             Ok(text) => {
                 let config = Self::parse(&text).map_err(|error| failed(&error))?;
                 let beside = |file: Option<PathBuf>| file.map(|file| path.with_file_name(".").join(file));
-                Ok(Self { tls_cert: beside(config.tls_cert), tls_key: beside(config.tls_key), ..config })
+                Ok(Self {
+                    tls_cert: beside(config.tls_cert),
+                    tls_key: beside(config.tls_key),
+                    sealing_key: beside(config.sealing_key),
+                    upstream_ca: beside(config.upstream_ca),
+                    ..config
+                })
             }
         }
     }
 
     fn parse(text: &str) -> std::result::Result<Self, String> {
-        let config: Self = toml::from_str(text).map_err(|error| error.to_string())?;
+        let config: Self = toml::from_str(text).map_err(|error| {
+            // The line itself is not shown, since it may hold a password.
+            let line =
+                1 + text.bytes().take(error.span().unwrap_or_default().start).filter(|byte| *byte == b'\n').count();
+            format!("line {line}: {}", error.message())
+        })?;
         if config.idle.as_secs() == 0 { Err("`idle` is under one second".into()) } else { Ok(config) }
     }
 }
@@ -180,6 +219,14 @@ fn duration<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Duration> {
 
 fn domain<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Domain> {
     as_typed(from, str::parse)
+}
+
+fn issuer<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Option<String>> {
+    as_typed(from, |text| {
+        let is_web = |url: hyper::Uri| matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none();
+        let url = text.parse().is_ok_and(is_web).then(|| Some(text.trim_end_matches('/').into()));
+        url.ok_or(format!("`{text}` is not a URL such as https://stockade.example.com"))
+    })
 }
 
 fn level<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Level> {

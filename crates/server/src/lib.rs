@@ -3,30 +3,35 @@
 
 mod config;
 mod data_dir;
+mod keys;
 mod listen;
+mod outside;
 mod port;
 mod preview;
 mod rest;
+mod webhook;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use config::Pin;
 use config::{Config, LogFormat};
 use data_dir::DataDir;
 use listen::Connections;
+pub use outside::is_network_variable;
 use port::Port;
 pub use preview::Domain;
 use preview::Previews;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use stockade_api::{ApiKey, Error, Result};
-use stockade_control::Control;
+use stockade_api::{ApiKey, Code, Error, Result};
+use stockade_control::{Control, Issuer};
 use stockade_store::Store;
 use stockade_worker::LocalWorker;
 pub use stockade_worker::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend, spawner_main};
 use tokio::signal::unix::{SignalKind, signal};
+use webhook::Webhook;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 7700);
 
@@ -38,6 +43,8 @@ pub struct Options {
     pub pool: Option<usize>,
     /// These add to the file's.
     pub resolve: Vec<Pin>,
+    pub upstream_ca: Vec<PathBuf>,
+    pub upstream_proxy: Option<String>,
     pub domain: Option<Domain>,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
@@ -66,7 +73,9 @@ pub async fn serve(options: Options) -> Result<()> {
         _ => return Err(Error::invalid("TLS needs both a certificate and its key", "give --tls-cert and --tls-key")),
     };
     let data_dir = DataDir::claim(&options.data_dir, options.on_demand)?;
-    let control = start_control(data_dir.path(), &config, &options).await?;
+    // A token that is asked for before the port is settled must not open another.
+    let settled_port = Arc::new(OnceLock::new());
+    let control = start_control(data_dir.path(), &config, &options, issuer(&config, settled_port.clone())).await?;
     let (port, listener) = Port::new(data_dir.path(), tls);
     let domain = options.domain.clone().unwrap_or_else(|| config.domain.clone());
     let previews = Arc::new(Previews { control: control.clone(), domain, port: port.clone() });
@@ -78,6 +87,7 @@ pub async fn serve(options: Options) -> Result<()> {
         if url.is_none() {
             port.reopen();
         }
+        settled_port.get_or_init(|| port.clone());
         let local = data_dir.bind()?;
         tracing::info!(url, data_dir = %data_dir.path().display(), pid = std::process::id(), "listening");
         tokio::select! {
@@ -111,8 +121,18 @@ fn start_logging(config: &Config) {
     };
 }
 
-async fn start_control(data_dir: &Path, config: &Config, options: &Options) -> Result<Control> {
-    let store = Store::open(data_dir)?;
+fn issuer(config: &Config, port: Arc<OnceLock<Arc<Port>>>) -> Issuer {
+    let configured = config.issuer.clone();
+    Arc::new(move |until| match (&configured, port.get()) {
+        (Some(url), _) => Ok(url.clone()),
+        (None, Some(port)) => port.url_until(until),
+        (None, None) => Err(Error::new(Code::Unreachable, "the server is still starting", "try again")),
+    })
+}
+
+async fn start_control(data_dir: &Path, config: &Config, options: &Options, issuer: Issuer) -> Result<Control> {
+    let (outside, webhook) = (Arc::new(outside::configure(config, options)?), Webhook::configure(&config.approvals)?);
+    let (store, sealing_key) = (Store::open(data_dir)?, keys::sealing_key(data_dir, config.sealing_key.as_deref())?);
     let worker = stockade_worker::Settings {
         pool: options.pool.unwrap_or(config.pool).min(config.max_sandboxes),
         pool_limits: config.limits,
@@ -121,12 +141,8 @@ async fn start_control(data_dir: &Path, config: &Config, options: &Options) -> R
         headroom_mib: config.headroom_mib,
         process_output_bytes: config.process_output_bytes,
         sandbox_output_bytes: config.sandbox_output_bytes,
-        pins: options
-            .resolve
-            .iter()
-            .chain(&config.resolve)
-            .map(|Pin(name, address)| (name.clone(), *address))
-            .collect(),
+        outside: outside.clone(),
+        authority: keys::authority(data_dir)?,
     };
     let settings = stockade_control::Settings {
         admin_key: options.admin_key.clone(),
@@ -135,9 +151,16 @@ async fn start_control(data_dir: &Path, config: &Config, options: &Options) -> R
         default_idle_s: config.idle.as_secs(),
         keep_operations: config.keep_operations,
         port_wait: config.port_wait,
+        approval_timeout: config.approvals.timeout,
+        webhook_key: webhook.as_ref().map(|webhook| webhook.key.clone()),
+        issuer,
     };
     let worker = Arc::new(LocalWorker::open(data_dir, worker)?);
-    Control::start(store, worker, settings).await
+    let control = Control::start(store, worker, settings, &sealing_key).await?;
+    if let Some(webhook) = webhook {
+        webhook.start(control.clone(), outside);
+    }
+    Ok(control)
 }
 
 /// Gives the server's URL. Opens no port while there is no key to guard it.

@@ -1,4 +1,4 @@
-//! The server's TCP port: opened at the start, or on loopback when a signed URL first needs one.
+//! The server's TCP port: opened at the start, or on loopback when a signed URL or an identity token first needs one.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -28,7 +28,7 @@ pub struct Port {
 struct State {
     /// Takes the listener, and is gone once there is one.
     opened: Option<oneshot::Sender<TcpListener>>,
-    number: u16,
+    address: SocketAddr,
     /// Only for a port that was opened for signed URLs.
     needed_until: Option<i64>,
 }
@@ -37,7 +37,8 @@ impl Port {
     /// The receiver gets the listener once there is one.
     pub fn new(data_dir: &Path, tls: Option<TlsAcceptor>) -> (Arc<Self>, oneshot::Receiver<TcpListener>) {
         let (opened, listener) = oneshot::channel();
-        let state = Mutex::new(State { opened: Some(opened), number: 0, needed_until: None });
+        let state =
+            Mutex::new(State { opened: Some(opened), address: (Ipv4Addr::LOCALHOST, 0).into(), needed_until: None });
         (Arc::new(Self { tls, memo: data_dir.join(MEMO), state }), listener)
     }
 
@@ -47,8 +48,7 @@ impl Port {
 
     /// Gives the server's URL.
     pub fn open(&self, address: SocketAddr) -> io::Result<String> {
-        let address = self.state.lock().open(address)?;
-        Ok(format!("{}://{address}", if self.is_tls() { "https" } else { "http" }))
+        self.state.lock().open(address).map(|address| self.url(address))
     }
 
     /// For the URLs that an earlier server gave out.
@@ -73,9 +73,20 @@ impl Port {
         }
         if state.needed_until.is_some_and(|until| until < time.as_second()) {
             state.needed_until = Some(time.as_second());
-            let _ = fs::write(&self.memo, format!("{} {}", state.number, time.as_second()));
+            let _ = fs::write(&self.memo, format!("{} {}", state.address.port(), time.as_second()));
         }
-        Ok(state.number)
+        Ok(state.address.port())
+    }
+
+    /// As a program on this host would reach it.
+    pub fn url_until(&self, time: Timestamp) -> Result<String> {
+        let (number, address) = (self.keep_open_until(time)?, self.state.lock().address);
+        let address = if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, number).into() } else { address };
+        Ok(self.url(address))
+    }
+
+    fn url(&self, address: SocketAddr) -> String {
+        format!("{}://{address}", if self.is_tls() { "https" } else { "http" })
     }
 
     pub fn is_needed(&self) -> bool {
@@ -95,7 +106,7 @@ impl State {
         socket.bind(address)?;
         let listener = socket.listen(4096)?;
         let address = listener.local_addr()?;
-        self.number = address.port();
+        self.address = address;
         let _ = self.opened.take().map(|opened| opened.send(listener));
         Ok(address)
     }

@@ -31,7 +31,7 @@ CREATE TABLE sandboxes (
     disk_mib BIGINT NOT NULL,
     pids BIGINT NOT NULL,
     idle_ms BIGINT NOT NULL,
-    -- JSON: what never changes and is never searched.
+    -- JSON: what is never searched.
     settings TEXT NOT NULL,
     idempotency_key TEXT,
     request_hash TEXT,

@@ -1,8 +1,7 @@
-use jiff::Timestamp;
-use rusqlite::{Row, params};
+use rusqlite::{Row, Transaction, params};
 use stockade_api::{CreateKey, Key, Name, Result};
 
-use crate::rows::{all, damaged, execute, first, parsed, parsed_if_set, signed};
+use crate::rows::{all, execute, first, parsed, parsed_if_set, signed, time};
 use crate::{Store, now, quotas};
 
 const KEYS: &str = "SELECT k.*, p.max_sandboxes, p.max_cpus, p.max_memory_mib, p.max_disk_mib
@@ -14,19 +13,28 @@ fn read(row: &Row) -> rusqlite::Result<Key> {
         name: parsed_if_set(row, "name")?,
         project: parsed(row, "project")?,
         allow_host_template: row.get("allow_host_template")?,
+        allow_approve: row.get("allow_approve")?,
+        allow_set_secrets: row.get("allow_set_secrets")?,
+        default_policy: row.get("default_policy")?,
+        ceiling: row.get("ceiling")?,
         quotas: quotas::read(row)?,
-        created_at: Timestamp::from_millisecond(row.get("created_at")?).map_err(damaged)?,
+        created_at: time(row, "created_at")?,
     })
+}
+
+pub(crate) fn make_project(transaction: &Transaction, name: &Name) -> rusqlite::Result<()> {
+    execute(transaction, "INSERT INTO projects (name) VALUES ($1) ON CONFLICT DO NOTHING", [name.as_str()]).map(drop)
 }
 
 impl Store {
     /// Also makes the project, and sets those of its quotas that the request gives.
     pub async fn insert_key(&self, id: String, hash: String, project: Name, request: CreateKey) -> Result<Key> {
         self.write(move |transaction| {
+            make_project(transaction, &project)?;
             let (quotas, project) = (request.quotas, project.as_str());
             let [sandboxes, memory, disk] =
                 [quotas.sandboxes, quotas.memory_mib, quotas.disk_mib].map(|it| it.map(signed));
-            execute(transaction, "INSERT INTO projects (name) VALUES ($1) ON CONFLICT DO NOTHING", [project])?;
+
             execute(
                 transaction,
                 "UPDATE projects SET max_sandboxes = COALESCE($1, max_sandboxes), max_cpus = COALESCE($2, max_cpus),
@@ -36,9 +44,20 @@ impl Store {
             )?;
             execute(
                 transaction,
-                "INSERT INTO api_keys (id, hash, name, project, allow_host_template, created_at)
-                 VALUES ($1, $2, $3, $4, $5, $6)",
-                params![id, hash, request.name.as_ref().map(Name::as_str), project, request.allow_host_template, now()],
+                "INSERT INTO api_keys (id, hash, name, project, allow_host_template, created_at, allow_approve,
+                 allow_set_secrets, default_policy, ceiling) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+                params![
+                    id,
+                    hash,
+                    request.name.as_ref().map(Name::as_str),
+                    project,
+                    request.allow_host_template,
+                    now(),
+                    request.allow_approve,
+                    request.allow_set_secrets,
+                    request.default_policy.as_deref().unwrap_or_default(),
+                    request.ceiling.as_deref().unwrap_or_default()
+                ],
             )?;
             Ok(transaction.query_row(&format!("{KEYS} WHERE k.id = $1"), [&id], read)?)
         })

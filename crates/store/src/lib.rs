@@ -3,16 +3,20 @@
 //! Each method is one transaction. Outside `connection`, the SQL keeps to what PostgreSQL has too.
 #![forbid(unsafe_code)]
 
+mod activity;
 mod connection;
 mod keys;
 mod operations;
+mod policies;
 mod quotas;
 mod rows;
 mod sandboxes;
+mod secrets;
 
 pub use connection::Store;
 pub use operations::{Ending, Intent};
-pub use sandboxes::{Change, Insertion, Replay, SandboxRecord, Settings};
+pub use sandboxes::{Change, Following, Insertion, Replay, SandboxRecord, Settings};
+pub use secrets::SecretRecord;
 
 /// Milliseconds since 1970.
 pub fn now() -> i64 {

@@ -39,6 +39,14 @@ pub fn parsed_if_set<T: FromStr<Err = String>>(row: &Row, column: &str) -> Resul
     row.get::<_, Option<String>>(column)?.map(|text| text.parse().map_err(damaged)).transpose()
 }
 
+pub fn json<T: serde::de::DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
+    serde_json::from_str(&row.get::<_, String>(column)?).map_err(damaged)
+}
+
+pub fn time(row: &Row, column: &str) -> Result<jiff::Timestamp> {
+    jiff::Timestamp::from_millisecond(row.get(column)?).map_err(damaged)
+}
+
 pub fn count(row: &Row, column: &str) -> Result<u64> {
     Ok(count_if_set(row, column)?.unwrap_or(0))
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use stockade_api::{Code, Error, Limit, Limits, Name, OnIdle, Result, SandboxId, State, Tier, WorkspaceId};
 
 use crate::connection::Attempt;
-use crate::rows::{all, count, damaged, execute, first, parsed, parsed_if_set, signed};
+use crate::rows::{all, count, execute, first, json, parsed, parsed_if_set, signed};
 use crate::{Ending, Intent, Store, now, quotas};
 
 #[derive(Clone, Debug)]
@@ -25,6 +25,8 @@ pub struct SandboxRecord {
     pub idle_at: i64,
     pub ends_at: Option<i64>,
     pub failure: Option<String>,
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
 }
 
 /// Stored as JSON, so a new field needs a default.
@@ -46,7 +48,16 @@ pub struct Settings {
     /// Signs its preview URLs.
     pub url_secret: Option<String>,
     #[serde(default)]
-    pub policy: stockade_policy::Policy,
+    pub grant: stockade_policy::Grant,
+    pub follows: Option<Following>,
+}
+
+/// How a sandbox's policy is made from a stored one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Following {
+    pub name: Name,
+    /// Entries of `allow`, each with the secret that it was added for.
+    pub additions: Vec<(String, Option<Name>)>,
 }
 
 /// Lets a repeated create be recognised.
@@ -90,11 +101,13 @@ fn read(row: &Row) -> rusqlite::Result<SandboxRecord> {
             pids: count(row, "pids")?,
         },
         idle_ms: row.get("idle_ms")?,
-        settings: serde_json::from_str(&row.get::<_, String>("settings")?).map_err(damaged)?,
+        settings: json(row, "settings")?,
         created_at: row.get("created_at")?,
         idle_at: row.get("idle_at")?,
         ends_at: row.get("ends_at")?,
         failure: row.get("failure")?,
+        sent_bytes: count(row, "sent_bytes")?,
+        received_bytes: count(row, "received_bytes")?,
     })
 }
 
@@ -217,6 +230,14 @@ impl Store {
             Ok(by_id(transaction, &old.id)?)
         })
         .await
+    }
+
+    pub async fn set_settings(&self, id: SandboxId, settings: &Settings) -> Result<()> {
+        let (sql, settings) = (
+            "UPDATE sandboxes SET settings = $1 WHERE id = $2",
+            serde_json::to_string(settings).map_err(Error::internal)?,
+        );
+        self.write(move |transaction| Ok(execute(transaction, sql, [&settings, id.as_str()]).map(drop)?)).await
     }
 
     /// Forgets a deleted sandbox, of which nothing is left.

@@ -8,11 +8,13 @@ mod guest;
 mod interpreter;
 mod lines;
 mod local;
+mod packages;
 mod space;
 mod template;
 mod workspace;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,9 +22,12 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 pub use lines::json_lines;
 pub use local::{LocalWorker, Settings};
+pub use packages::is_package_variable;
 use serde::{Deserialize, Serialize};
 use stockade_api::{ExecEvent, Language, Limit, Limits, Name, Offsets, Outcome, Process, ProcessId, Result};
 use stockade_api::{SandboxId, TerminalSize, Tier, Workspace, WorkspaceId};
+pub use stockade_egress::{Authority, Credential, Outside, Overseer, Owner, Proxies, Question, Traffic};
+use stockade_policy::{Grant, Sources};
 pub use stockade_runtime::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend, spawner_main};
 pub use stockade_wire::{Program, files};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -56,7 +61,9 @@ pub struct Blueprint {
     pub template: String,
     pub limits: Limits,
     pub workspace: Option<WorkspaceId>,
-    pub policy: stockade_policy::Policy,
+    pub grant: Grant,
+    /// What it has used so far.
+    pub traffic: Traffic,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,10 +136,16 @@ pub trait Worker: Send + Sync {
     fn offer(&self) -> &Offer;
 
     /// Comes first. Adopts those of `keep` that are on this worker, and removes everything else.
-    async fn reconcile(&self, keep: Vec<Blueprint>) -> Result<Vec<(SandboxId, Presence)>>;
+    async fn reconcile(&self, keep: Vec<Blueprint>, overseer: Arc<dyn Overseer>) -> Result<Vec<(SandboxId, Presence)>>;
 
     /// Returns once the sandbox is ready for a command. A failure leaves nothing behind.
     async fn create(&self, blueprint: Blueprint) -> Result<()>;
+
+    /// Cuts the connections that it no longer allows. What is in its filesystem changes at its next start.
+    async fn set_grant(&self, id: &SandboxId, grant: Grant) -> Result<()>;
+
+    /// Where this host's own package tool of that name downloads from.
+    async fn package_sources(&self, group: &str) -> Result<Sources>;
 
     /// Ends its processes and keeps its disk, flushed.
     async fn stop(&self, id: &SandboxId) -> Result<()>;

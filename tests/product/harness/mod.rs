@@ -3,6 +3,8 @@
 mod http;
 mod kernel;
 mod namespace;
+mod site;
+mod tmux;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -14,6 +16,8 @@ pub use kernel::{KernelObjects, is_alive, processes_with};
 pub use namespace::in_own_namespaces;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
+pub use site::{SITE_CONFIG, Site};
+pub use tmux::Tmux;
 
 /// Generous, because it only bounds a failure, and hosts may be emulated.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -135,6 +139,15 @@ impl Stockade {
         let mut command = Command::new(program.as_ref());
         command.env_remove("STOCKADE_URL").env_remove("STOCKADE_API_KEY").env("STOCKADE_DATA_DIR", self.data());
         command.env("XDG_CACHE_HOME", self.path("cache")).env("HOME", self.dir.path()).env_remove("XDG_CONFIG_HOME");
+        // A server takes its proxy, its certificates and its mirrors from these.
+        let is_of_machine = |name: &str| {
+            ["_proxy", "ssl_", "_ca_", "pip_", "npm_", "cargo_registries"]
+                .iter()
+                .any(|part| name.to_lowercase().contains(part))
+        };
+        for (name, _) in std::env::vars().filter(|(name, _)| is_of_machine(name)) {
+            command.env_remove(name);
+        }
         command.current_dir(self.dir.path()).stdin(Stdio::null());
         command
     }

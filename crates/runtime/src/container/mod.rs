@@ -213,6 +213,7 @@ impl Runtime for Container {
         let top =
             disk.as_ref().map_or(dir.join("disk"), |disk| format!("/proc/self/fd/{}", disk.as_fd().as_raw_fd()).into());
         // The guest sees only what is below `upper`, so this path is not its to change.
-        Ok(fs::read_dir(top.join(LAYERS).join(WORKSPACE).join("upper"))?.next().is_some())
+        let mut written = fs::read_dir(top.join(LAYERS).join(WORKSPACE).join("upper"))?;
+        Ok(written.any(|entry| !entry.is_ok_and(|entry| stockade_jail::is_stand_in(&entry.path()))))
     }
 }

@@ -62,7 +62,11 @@ pub fn draw(host: &Host, dir: &Path, scratch: &Path, spec: &Spec, range: Option<
         processors: choose_processors(spec.caps.cpus)?,
         hostname: "sandbox".into(),
         // Shared memory outlives its writer, so a full /dev/shm must leave room for the next command.
-        root: RootPlan { overlays: spec.overlays.clone(), shared_memory_mib: (spec.caps.memory_bytes >> 21).max(1) },
+        root: RootPlan {
+            overlays: spec.overlays.clone(),
+            protected: spec.protected.clone(),
+            shared_memory_mib: (spec.caps.memory_bytes >> 21).max(1),
+        },
         handles,
         clone3_pass,
         input: serde_json::to_string(&boot)?,

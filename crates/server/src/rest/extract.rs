@@ -62,25 +62,28 @@ impl<T: DeserializeOwned> FromRequest<Door> for Object<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, door: &Door) -> Reply<Self> {
-        let limit = door.max_json_bytes;
-        let too_large = || {
-            let size =
-                if limit.is_multiple_of(1 << 20) { format!("{} MiB", limit >> 20) } else { format!("{limit} bytes") };
-            let message = format!("the body is over the limit of {size} for JSON (`max_json_body`)");
-            Failure(Error::new(Code::TooLarge, message, "upload large content through the files route"))
-        };
-        if request.body().size_hint().lower() > limit {
+        Ok(Self(parse_json(&whole(request, door.max_json_bytes).await?)?))
+    }
+}
+
+pub async fn whole(request: Request, limit: u64) -> Reply<Vec<u8>> {
+    let too_large = || {
+        let size =
+            if limit.is_multiple_of(1 << 20) { format!("{} MiB", limit >> 20) } else { format!("{limit} bytes") };
+        let message = format!("the body is over the limit of {size} for JSON (`max_json_body`)");
+        Failure(Error::new(Code::TooLarge, message, "upload large content through the files route"))
+    };
+    if request.body().size_hint().lower() > limit {
+        return Err(too_large());
+    }
+    let (mut body, mut bytes) = (upload(request.into_body()), Vec::new());
+    while let Some(chunk) = body.next().await {
+        bytes.extend_from_slice(&chunk?);
+        if bytes.len() as u64 > limit {
             return Err(too_large());
         }
-        let (mut body, mut bytes) = (upload(request.into_body()), Vec::new());
-        while let Some(chunk) = body.next().await {
-            bytes.extend_from_slice(&chunk?);
-            if bytes.len() as u64 > limit {
-                return Err(too_large());
-            }
-        }
-        Ok(Self(parse_json(&bytes)?))
     }
+    Ok(bytes)
 }
 
 /// A body that may pause for any length of time.

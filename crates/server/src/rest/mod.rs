@@ -1,21 +1,25 @@
 //! The REST front door.
 
+mod approvals;
 mod exec;
 mod extract;
 mod files;
+mod identity;
 mod keys;
 mod openapi;
+mod policies;
 mod ports;
 mod processes;
 mod reply;
 mod sandboxes;
+mod secrets;
 mod workspaces;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{Method, Uri};
-use axum::routing::{delete, get, post};
+use axum::routing::{delete, get, post, put};
 pub use reply::Failure;
 use stockade_api::{Code, Error, PREFIX};
 use stockade_control::Control;
@@ -53,6 +57,19 @@ pub fn router(control: Control, previews: Arc<Previews>, max_json_bytes: u64) ->
         .route("/sandboxes/{id}/files/archive", get(files::pack).put(files::unpack))
         .route("/sandboxes/{id}/ports/{port}/url", post(ports::url))
         .route("/sandboxes/{id}/ports/{port}/tcp", get(ports::tcp))
+        .route("/sandboxes/{id}/policy", put(policies::apply))
+        .route("/sandboxes/{id}/policy/suggestion", get(policies::suggest))
+        .route("/sandboxes/{id}/identity", post(identity::token))
+        .route("/policies", get(policies::list))
+        .route("/policies/{name}", get(policies::get).put(policies::set).delete(policies::delete))
+        .route("/explain", post(policies::explain))
+        .route("/secrets", get(secrets::list))
+        .route("/secrets/{name}", put(secrets::set).delete(secrets::delete))
+        .route("/approvals", get(approvals::list))
+        .route("/approvals/webhook", post(approvals::signed))
+        .route("/approvals/{id}", get(approvals::get))
+        .route("/approvals/{id}/approve", post(approvals::approve))
+        .route("/approvals/{id}/deny", post(approvals::deny))
         .route("/run", post(exec::run))
         .route("/run/stream", post(exec::run_stream))
         .route("/workspaces", post(workspaces::add_workspace))
@@ -60,6 +77,8 @@ pub fn router(control: Control, previews: Arc<Previews>, max_json_bytes: u64) ->
         .route("/keys/{id}", delete(keys::delete));
     Router::new()
         .nest(PREFIX, api)
+        .route(identity::DISCOVERY, get(identity::discovery))
+        .route(identity::KEYS, get(identity::keys))
         .route("/healthz", get(openapi::health))
         .route("/openapi.json", get(openapi::document))
         .fallback(|uri: Uri| async move { no_route(Code::NotFound, format!("there is no route {:.200}", uri.path())) })

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use stockade_api::{ErrorBody, PREFIX};
 use utoipa::OpenApi;
 
-use super::{exec, files, keys, ports, processes, sandboxes, workspaces};
+use super::{approvals, exec, files, identity, keys, policies, ports, processes, sandboxes, secrets, workspaces};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -40,6 +40,22 @@ use super::{exec, files, keys, ports, processes, sandboxes, workspaces};
         files::unpack,
         ports::url,
         ports::tcp,
+        policies::apply,
+        policies::suggest,
+        policies::explain,
+        policies::set,
+        policies::get,
+        policies::list,
+        policies::delete,
+        secrets::set,
+        secrets::list,
+        secrets::delete,
+        approvals::list,
+        approvals::get,
+        approvals::approve,
+        approvals::deny,
+        approvals::signed,
+        identity::token,
         workspaces::add_workspace,
         keys::create,
         keys::list,

@@ -8,8 +8,11 @@ use std::{fs, io};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use stockade_api::{Code, Error, Limits, Result, SandboxId, random_hex};
+use stockade_policy::{Files, Grant, Packages};
 use stockade_runtime::link::Link;
-use stockade_runtime::{Caps, Machine, OutputLimits, Overlay, Runtime, Sockets, Spec, Verdict, WORKSPACE, diagnose};
+use stockade_runtime::{
+    Caps, Machine, OutputLimits, Overlay, Protected, Runtime, Sockets, Spec, Verdict, WORKSPACE, diagnose,
+};
 
 use crate::template::HostTemplate;
 use crate::workspace::Layer;
@@ -17,6 +20,29 @@ use crate::{ByteStream, blocking, space};
 
 /// A symlink whose target is the sandbox's id.
 const OWNER: &str = "owner";
+
+/// What an instance's filesystem has beside the template.
+#[derive(Default)]
+pub struct Fittings {
+    workspace: Option<PathBuf>,
+    packages: Packages,
+    protected: Protected,
+}
+
+impl Fittings {
+    pub fn new(workspace: Option<&Layer>, grant: &Grant) -> Self {
+        let Files { read_only, hidden } = grant.files();
+        let mut packages = grant.used_packages();
+        packages.retain(|_, sources| !sources.files.is_empty());
+        Self { workspace: workspace.map(Layer::files), packages, protected: Protected { read_only, hidden } }
+    }
+
+    /// Whether one from the pool would do.
+    pub fn is_empty(&self) -> bool {
+        let Self { workspace, packages, protected } = self;
+        workspace.is_none() && packages.is_empty() && protected.read_only.is_empty() && protected.hidden.is_empty()
+    }
+}
 
 pub struct Factory {
     pub runtime: Box<dyn Runtime>,
@@ -64,9 +90,9 @@ impl Factory {
     }
 
     /// A running instance with no owner.
-    pub async fn create(self: &Arc<Self>, limits: Limits, workspace: Option<&Layer>) -> Result<Instance> {
+    pub async fn create(self: &Arc<Self>, limits: Limits, fittings: Fittings) -> Result<Instance> {
         let instance = Instance::at(self.clone(), self.data_dir.join("sandboxes").join(random_hex(8)?));
-        match instance.start(limits, workspace).await {
+        match instance.start(limits, fittings).await {
             Ok(()) => Ok(instance),
             Err(error) => {
                 instance.discard().await;
@@ -75,9 +101,10 @@ impl Factory {
         }
     }
 
-    fn start(&self, dir: &Path, limits: Limits, workspace: Option<PathBuf>) -> io::Result<Box<dyn Machine>> {
+    fn start(&self, dir: &Path, limits: Limits, fittings: Fittings) -> io::Result<Box<dyn Machine>> {
+        let Fittings { workspace, packages, protected } = fittings;
         fs::create_dir_all(dir)?;
-        let mut overlays = self.template.overlays(workspace.is_some())?;
+        let mut overlays = self.template.overlays(workspace.is_some(), &packages)?;
         overlays.extend(workspace.map(|files| Overlay {
             name: WORKSPACE.into(),
             layers: vec![files],
@@ -85,7 +112,7 @@ impl Factory {
             over_host: false,
         }));
         let caps = Caps { cpus: limits.cpus, memory_bytes: limits.memory_mib << 20, pids: limits.pids };
-        self.runtime.start(dir, &Spec { overlays, caps, disk_mib: limits.disk_mib, output: self.output })
+        self.runtime.start(dir, &Spec { overlays, protected, caps, disk_mib: limits.disk_mib, output: self.output })
     }
 }
 
@@ -93,6 +120,9 @@ impl Factory {
 pub fn unsupported(data_dir: &Path, error: &io::Error) -> Error {
     if error.kind() == io::ErrorKind::StorageFull {
         return Error::data_disk_full(error);
+    }
+    if error.to_string().contains("protect /") {
+        return Error::invalid(error.to_string(), "change that path under the policy's [files]");
     }
     let checks = diagnose(data_dir).unwrap_or_default();
     let cause = checks.into_iter().find(|check| check.verdict == Verdict::Failed);
@@ -146,10 +176,9 @@ impl Instance {
             .map_err(|error| Error::data_io("record the sandbox's owner", &error))
     }
 
-    pub async fn start(&self, limits: Limits, workspace: Option<&Layer>) -> Result<()> {
-        let workspace = workspace.map(Layer::files);
+    pub async fn start(&self, limits: Limits, fittings: Fittings) -> Result<()> {
         let start = move |factory: &Factory, dir: &Path| {
-            factory.start(dir, limits, workspace).map_err(|error| unsupported(&factory.data_dir, &error))
+            factory.start(dir, limits, fittings).map_err(|error| unsupported(&factory.data_dir, &error))
         };
         self.connect(self.with_factory(start).await??).await.map_err(Error::internal)
     }

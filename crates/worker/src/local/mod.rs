@@ -8,33 +8,36 @@ mod pool;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 use std::{fs, io};
 
 use admission::Admission;
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use futures_util::{StreamExt, TryStreamExt};
-use instance::{Factory, Instance};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use instance::{Factory, Fittings, Instance};
 use network::Network;
 use parking_lot::Mutex;
 use pool::Pool;
 use stockade_api::{Code, Error, HOST_TEMPLATE, Limit, Limits, ProcessId, Result, SandboxId, Tier, Workspace};
 use stockade_api::{ExecEvent, Offsets, Outcome, Process, TerminalSize};
-use stockade_egress::Pins;
+use stockade_egress::{Authority, Outside, Overseer, Surroundings};
+use stockade_policy::{Grant, Sources};
 use stockade_runtime::{Container, OutputLimits, Runtime};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::guest::Guest;
 use crate::interpreter::Interpreters;
+use crate::packages::PackageTools;
 use crate::template::HostTemplate;
 use crate::workspace::{Layer, Workspaces};
 use crate::{Blueprint, ByteStream, Cell, Command, Connection, Content, Events, FileRequest, Offer, Presence};
 use crate::{Upload, Worker, blocking, space};
 
-#[derive(Clone, Debug)]
+const REPORT_TRAFFIC_EVERY: Duration = Duration::from_secs(1);
+
 pub struct Settings {
     /// How many sandboxes wait, started, for a create with `pool_limits` and no workspace.
     pub pool: usize,
@@ -45,7 +48,8 @@ pub struct Settings {
     /// How much output is kept for one process, and for all of a sandbox's.
     pub process_output_bytes: u64,
     pub sandbox_output_bytes: u64,
-    pub pins: Pins,
+    pub outside: Arc<Outside>,
+    pub authority: Authority,
 }
 
 pub struct LocalWorker {
@@ -55,13 +59,17 @@ pub struct LocalWorker {
     pool: Pool,
     workspaces: Arc<Workspaces>,
     sandboxes: Arc<Sandboxes>,
-    pins: Pins,
+    packages: PackageTools,
+    outside: Arc<Outside>,
+    authority: Arc<Authority>,
+    overseer: OnceLock<Arc<dyn Overseer>>,
 }
 
 type Sandboxes = Mutex<HashMap<SandboxId, Arc<Sandbox>>>;
 
 struct Sandbox {
     instance: Instance,
+    /// Without its grant, which `network` keeps.
     blueprint: Blueprint,
     /// Holding it keeps the layer from being pruned.
     workspace: Option<Layer>,
@@ -100,7 +108,10 @@ impl LocalWorker {
         spread_out(&data_dir.join("sandboxes"));
         let runtime = Container::new(&data_dir.join("run")).map_err(|error| instance::unsupported(data_dir, &error))?;
         let able = runtime.capabilities();
-        let template = HostTemplate::new(data_dir, able.layer_user)?;
+        let trusted = settings.authority.certificate_pem() + &settings.outside.trusted_pem();
+        let template = HostTemplate::new(data_dir, able.layer_user, trusted)?;
+        let outside = settings.outside.clone();
+        let fetch = move |url: String| outside.clone().fetch(url).boxed();
         let enforced = [able.limits_cpus, able.limits_memory, able.limits_disk, able.limits_pids];
         let limits = [Limit::Cpus, Limit::MemoryMib, Limit::DiskMib, Limit::Pids].into_iter().zip(enforced);
         let offer = Offer {
@@ -126,7 +137,10 @@ impl LocalWorker {
                 Workspaces::open(data_dir.join("workspaces"), able.layer_user, headroom).map_err(failed)?,
             ),
             sandboxes: Arc::default(),
-            pins: settings.pins,
+            packages: PackageTools::new(Arc::new(fetch)),
+            outside: settings.outside,
+            authority: settings.authority.into(),
+            overseer: OnceLock::new(),
             factory,
         })
     }
@@ -156,13 +170,21 @@ impl LocalWorker {
         );
     }
 
+    fn network(&self, blueprint: &mut Blueprint) -> Result<Network> {
+        let overseer = self.overseer.get().cloned().ok_or_else(|| Error::internal("the worker has not reconciled"))?;
+        Ok(Network::new(
+            blueprint,
+            Surroundings { outside: self.outside.clone(), authority: self.authority.clone(), overseer },
+        ))
+    }
+
     fn layer(&self, blueprint: &Blueprint) -> Result<Option<Layer>> {
         blueprint.workspace.as_ref().map(|id| self.workspaces.hold(&blueprint.project, id)).transpose()
     }
 
     async fn recover(&self, dir: PathBuf, blueprint: Option<Blueprint>) -> Option<(SandboxId, Presence)> {
         let instance = Instance::at(self.factory.clone(), dir);
-        let Some(blueprint) = blueprint else {
+        let Some(mut blueprint) = blueprint else {
             instance.discard().await;
             return None;
         };
@@ -170,8 +192,8 @@ impl LocalWorker {
         let found = (blueprint.id.clone(), if is_running { Presence::Running } else { Presence::DiskOnly });
         let slot = is_running.then(|| self.admission.force_slot()).flatten();
         let workspace = self.layer(&blueprint).ok().flatten();
-        let network = Network::default();
-        if is_running && let Err(error) = network.open(&instance, &blueprint.policy, &self.pins) {
+        let network = self.network(&mut blueprint).ok()?;
+        if is_running && let Err(error) = network.open(&instance) {
             tracing::error!(sandbox = blueprint.id.as_str(), %error, "an adopted sandbox has no network");
         }
         self.insert(instance, network, blueprint, workspace, slot);
@@ -184,6 +206,20 @@ impl LocalWorker {
 fn spread_out(dir: &Path) {
     use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
     let _ = fs::File::open(dir).map(|dir| ioctl_setflags(&dir, ioctl_getflags(&dir)? | IFlags::TOPDIR));
+}
+
+async fn report_traffic(sandboxes: &Sandboxes) {
+    let all: Vec<_> = sandboxes.lock().values().map(|sandbox| sandbox.network.egress.clone()).collect();
+    for egress in all {
+        egress.report_traffic().await;
+    }
+}
+
+async fn keep_reporting(sandboxes: Weak<Sandboxes>) {
+    while let Some(sandboxes) = sandboxes.upgrade() {
+        report_traffic(&sandboxes).await;
+        tokio::time::sleep(REPORT_TRAFFIC_EVERY).await;
+    }
 }
 
 fn largest_limits(data_dir: &Path) -> io::Result<Limits> {
@@ -202,7 +238,8 @@ impl Worker for LocalWorker {
         &self.offer
     }
 
-    async fn reconcile(&self, keep: Vec<Blueprint>) -> Result<Vec<(SandboxId, Presence)>> {
+    async fn reconcile(&self, keep: Vec<Blueprint>, overseer: Arc<dyn Overseer>) -> Result<Vec<(SandboxId, Presence)>> {
+        self.overseer.get_or_init(|| overseer);
         let mut wanted: HashMap<SandboxId, Blueprint> = keep.into_iter().map(|it| (it.id.clone(), it)).collect();
         let on_disk = self.factory.list().map_err(|error| Error::data_io("list sandboxes", &error))?;
         let mut pending: Vec<_> =
@@ -219,12 +256,13 @@ impl Worker for LocalWorker {
         }
         tokio::spawn(Workspaces::keep_pruning(Arc::downgrade(&self.workspaces)));
         self.pool.start();
+        tokio::spawn(keep_reporting(Arc::downgrade(&self.sandboxes)));
         tokio::spawn(overcommit::watch(self.factory.clone(), Arc::downgrade(&self.sandboxes)));
         found.extend(wanted.into_keys().map(|id| (id, Presence::Missing)));
         Ok(found)
     }
 
-    async fn create(&self, blueprint: Blueprint) -> Result<()> {
+    async fn create(&self, mut blueprint: Blueprint) -> Result<()> {
         let slot = self.admission.slot()?;
         self.factory.require_space()?;
         let workspace = self.layer(&blueprint)?;
@@ -233,17 +271,17 @@ impl Worker for LocalWorker {
             let message = format!("the workspace takes {size} MiB, and the sandbox's disk is limited to {disk} MiB");
             return Err(Error::new(Code::TooLarge, message, "raise `disk_mib`, or leave files out with .gitignore"));
         }
-        let instance = match workspace.is_none().then(|| self.pool.take(&blueprint.limits)).flatten() {
+        let fittings = Fittings::new(workspace.as_ref(), &blueprint.grant);
+        let network = self.network(&mut blueprint)?;
+        let instance = match fittings.is_empty().then(|| self.pool.take(&blueprint.limits)).flatten() {
             Some(instance) => instance,
             None => {
                 let _turn = self.admission.turn().await?;
-                self.factory.create(blueprint.limits, workspace.as_ref()).await?
+                self.factory.create(blueprint.limits, fittings).await?
             }
         };
-        let network = Network::default();
-        if let Err(error) =
-            network.open(&instance, &blueprint.policy, &self.pins).and_then(|()| instance.assign(&blueprint.id))
-        {
+
+        if let Err(error) = network.open(&instance).and_then(|()| instance.assign(&blueprint.id)) {
             instance.discard().await;
             return Err(error);
         }
@@ -251,9 +289,18 @@ impl Worker for LocalWorker {
         Ok(())
     }
 
+    async fn set_grant(&self, id: &SandboxId, grant: Grant) -> Result<()> {
+        let sandbox = self.find(id)?;
+        sandbox.network.set_grant(&sandbox.instance, grant)
+    }
+
+    async fn package_sources(&self, group: &str) -> Result<Sources> {
+        self.packages.sources(group).await
+    }
+
     async fn stop(&self, id: &SandboxId) -> Result<()> {
         let sandbox = self.find(id)?;
-        sandbox.network.close();
+        sandbox.network.close().await;
         if let Ok(guest) = sandbox.guest() {
             guest.save().await;
         }
@@ -267,10 +314,9 @@ impl Worker for LocalWorker {
         self.stop(id).await?;
         let sandbox = self.find(id)?;
         let (slot, _turn) = (self.admission.slot()?, self.admission.turn().await?);
-        let started = sandbox.instance.start(sandbox.blueprint.limits, self.layer(&sandbox.blueprint)?.as_ref()).await;
-        if let Err(error) =
-            started.and_then(|()| sandbox.network.open(&sandbox.instance, &sandbox.blueprint.policy, &self.pins))
-        {
+        let fittings = Fittings::new(self.layer(&sandbox.blueprint)?.as_ref(), &sandbox.network.grant.lock());
+        let started = sandbox.instance.start(sandbox.blueprint.limits, fittings).await;
+        if let Err(error) = started.and_then(|()| sandbox.network.open(&sandbox.instance)) {
             sandbox.instance.stop().await?;
             return Err(error);
         }
@@ -282,7 +328,7 @@ impl Worker for LocalWorker {
 
     async fn delete(&self, id: &SandboxId) -> Result<()> {
         if let Ok(sandbox) = self.find(id) {
-            sandbox.network.close();
+            sandbox.network.close().await;
             sandbox.instance.remove().await?;
             // Someone may still hold the sandbox for a moment.
             *sandbox.slot.lock() = None;
@@ -375,6 +421,7 @@ impl Worker for LocalWorker {
 
     async fn shut_down(&self) {
         self.pool.drain().await;
+        report_traffic(&self.sandboxes).await;
         // If someone has removed the data directory, no later server could find these.
         let stranded: Vec<_> = self.sandboxes.lock().values().filter(|it| !it.instance.exists()).cloned().collect();
         join_all(stranded.iter().map(|sandbox| sandbox.instance.remove())).await;

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::instance::{Factory, Instance};
+use super::instance::{Factory, Fittings, Instance};
 
 /// A refill waits this long, so that it does not compete with the first command of the sandbox just taken.
 const COURTESY: Duration = Duration::from_millis(5);
@@ -72,7 +72,7 @@ async fn refill(pool: Arc<Shared>) {
         }
         let made = async {
             pool.factory.require_space()?;
-            pool.factory.create(pool.limits, None).await
+            pool.factory.create(pool.limits, Fittings::default()).await
         };
         match made.await {
             Ok(instance) => pool.ready.lock().push_back(instance),

@@ -1,0 +1,75 @@
+//! Applies command rules to a job before it starts.
+
+use sha2::{Digest, Sha256};
+use stockade_api::{Action, Code, Error, Result, Subject};
+use stockade_policy::{Grant, Submitted, Verdict};
+use stockade_store::SandboxRecord;
+use stockade_worker::{Owner, Program, Question};
+
+use crate::job::Job;
+use crate::{Caller, Control};
+
+impl Control {
+    /// Waits for an approval if one is needed, and gives the record as it then is. The caller's own ceiling counts
+    /// too, whoever made the sandbox.
+    pub(crate) async fn admit(&self, caller: &Caller, record: SandboxRecord, job: &Job) -> Result<SandboxRecord> {
+        let own = Grant { ceilings: caller.ceiling()?.into_iter().collect(), ..Grant::default() };
+        if !own.has_command_rules() && !record.settings.grant.has_command_rules() {
+            return Ok(record);
+        }
+        let (text, submitted) = describe(job);
+        let judge = |record: &SandboxRecord| match record
+            .settings
+            .grant
+            .command(&submitted)
+            .stricter(own.command(&submitted))
+        {
+            verdict @ Verdict { action: Action::Deny, .. } => {
+                let message = format!("the policy refuses this command: {}", verdict.reason());
+                Err(Error::new(Code::PolicyDenied, message, "run another command, or change the policy's [[commands]]"))
+            }
+            verdict => Ok(verdict),
+        };
+        let (verdict, subject) = (judge(&record)?, subject(job, text));
+        let whole = Sha256::digest(serde_json::to_vec(&subject).map_err(Error::internal)?);
+        let covers =
+            format!("this very command, with its folder, user, variables and input ({})", hex::encode(&whole[..16]));
+        if verdict.action == Action::Allow || self.is_approved(&record.id, &covers).await {
+            return Ok(record);
+        }
+        let owner = Owner { project: record.project, sandbox: record.id };
+        self.ask(&owner, Question { rule: verdict.reason(), subject, covers }).await?;
+        let record =
+            self.store.sandbox(owner.sandbox.clone()).await?.ok_or_else(|| Error::sandbox_not_found(&owner.sandbox))?;
+        judge(&record).map(|_| record)
+    }
+}
+
+fn describe(job: &Job) -> (String, Submitted) {
+    let words = match job {
+        Job::Cell(cell) => vec![cell.language.to_string(), cell.code.clone()],
+        Job::Command(command, _) => match &command.program {
+            Program::Shell(text) => return (text.clone(), Submitted::shell(text)),
+            Program::Argv(words) => words.clone(),
+            Program::Prompt => vec!["bash".into()],
+        },
+    };
+    let quote = |word: &String| match !word.is_empty()
+        && word.chars().all(|it| it.is_ascii_alphanumeric() || "_-./:,@+".contains(it))
+    {
+        true => word.clone(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    };
+    (words.iter().map(quote).collect::<Vec<_>>().join(" "), Submitted::argv(&words))
+}
+
+fn subject(job: &Job, command: String) -> Subject {
+    let (cwd, user, env, stdin, open_stdin) = match job {
+        Job::Cell(cell) => (&cell.cwd, &cell.user, &cell.env, None, false),
+        Job::Command(it, stdin) => {
+            (&it.cwd, &it.user, &it.env, stdin.clone(), it.tty.is_some() || it.open_stdin && stdin.is_none())
+        }
+    };
+    let stdin = stdin.unwrap_or_default().into();
+    Subject::Command { command, cwd: cwd.clone(), user: user.clone(), env: env.clone(), stdin, open_stdin }
+}

@@ -1,0 +1,113 @@
+//! Signed tokens that say which sandbox their holder is.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::encoding::AsDer;
+use aws_lc_rs::rsa::{KeyPair, KeySize};
+use aws_lc_rs::signature::{KeyPair as _, RSA_PKCS1_SHA256};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use stockade_api::{Code, Error, IdentityRequest, IdentityToken, Result, random_hex};
+use stockade_store::SandboxRecord;
+
+use crate::operation::Operation;
+use crate::{Caller, Control};
+
+const KEY_NAME: &str = "identity";
+const DEFAULT_TTL_S: u64 = 300;
+const MAX_TTL_S: u64 = 3600;
+const MAX_AUDIENCE: usize = 512;
+
+/// Gives the URL under which tokens are verified, and sees that it answers until the given time.
+pub type Issuer = Arc<dyn Fn(Timestamp) -> Result<String> + Send + Sync>;
+
+fn encode(bytes: impl AsRef<[u8]>) -> String {
+    base64_simd::URL_SAFE_NO_PAD.encode_to_string(bytes)
+}
+
+/// Its id is its thumbprint, as in RFC 7638.
+fn public_key(key: &KeyPair) -> Value {
+    let public = key.public_key();
+    let (n, e) = (
+        encode(public.modulus().big_endian_without_leading_zero()),
+        encode(public.exponent().big_endian_without_leading_zero()),
+    );
+    let id = encode(Sha256::digest(format!(r#"{{"e":"{e}","kty":"RSA","n":"{n}"}}"#)));
+    json!({ "kty": "RSA", "use": "sig", "alg": "RS256", "kid": id, "n": n, "e": e })
+}
+
+impl Control {
+    pub async fn identity(&self, caller: Caller, reference: String, request: IdentityRequest) -> Result<IdentityToken> {
+        let record = self.store.resolve(caller.project.clone(), reference).await?;
+        self.sign_identity(caller, record, request).await
+    }
+
+    pub(crate) async fn sign_identity(
+        &self,
+        caller: Caller,
+        record: SandboxRecord,
+        request: IdentityRequest,
+    ) -> Result<IdentityToken> {
+        let IdentityRequest { audience, ttl_s } = request;
+        if !(1..=MAX_AUDIENCE).contains(&audience.len()) {
+            return Err(Error::invalid("`audience` is empty or too long", format!("give 1 to {MAX_AUDIENCE} bytes")));
+        }
+        let ttl_s = Some(ttl_s.unwrap_or(DEFAULT_TTL_S)).filter(|ttl_s| (1..=MAX_TTL_S).contains(ttl_s));
+        let ttl_s = ttl_s.ok_or_else(|| {
+            Error::new(Code::InvalidLimit, "`ttl_s` is out of range", format!("give 1 to {MAX_TTL_S}"))
+        })?;
+        self.to_the_end(async move |control| {
+            let operation =
+                control.begin(Operation::new(&caller, "identity", audience.escape_debug())?.on(&record.id)).await?;
+            let sign = async {
+                let (key, now) = (control.identity_key().await?, Timestamp::now().as_second());
+                let expires_at = Timestamp::from_second(now).unwrap_or_default() + Duration::from_secs(ttl_s);
+                let head = json!({ "alg": "RS256", "typ": "JWT", "kid": public_key(key)["kid"] });
+                let mut claims = json!({
+                    "iss": (control.settings.issuer)(expires_at)?, "aud": audience, "jti": random_hex(16)?,
+                    "iat": now, "nbf": now, "exp": expires_at.as_second(),
+                    "sub": format!("project:{}:sandbox:{}", record.project, record.id),
+                    "project": record.project, "sandbox": record.id, "task": record.settings.task,
+                    "template": record.settings.template, "tier": record.settings.tier,
+                });
+                claims.as_object_mut().into_iter().for_each(|claims| claims.retain(|_, value| !value.is_null()));
+                let (signed, mut tag) = (
+                    format!("{}.{}", encode(head.to_string()), encode(claims.to_string())),
+                    vec![0; key.public_modulus_len()],
+                );
+                key.sign(&RSA_PKCS1_SHA256, &aws_lc_rs::rand::SystemRandom::new(), signed.as_bytes(), &mut tag)
+                    .map_err(Error::internal)?;
+                Ok(IdentityToken { token: format!("{signed}.{}", encode(tag)), expires_at })
+            };
+            control.conclude(operation.aside(), sign.await).await
+        })
+        .await
+    }
+
+    /// As a JSON Web Key Set.
+    pub async fn identity_keys(&self) -> Result<Value> {
+        self.to_the_end(async |control| Ok(json!({ "keys": [public_key(control.identity_key().await?)] }))).await
+    }
+
+    pub fn issuer(&self) -> Result<String> {
+        (self.settings.issuer)(Timestamp::now())
+    }
+
+    /// Made when it is first needed, and again if the sealing key is another: tokens are short-lived.
+    async fn identity_key(&self) -> Result<&KeyPair> {
+        let load = async || {
+            let stored = self.store.server_key(KEY_NAME).await?.and_then(|sealed| self.vault.open(KEY_NAME, &sealed));
+            if let Some(stored) = stored {
+                return KeyPair::from_pkcs8(&stored).map_err(Error::internal);
+            }
+            let key = tokio::task::spawn_blocking(|| KeyPair::generate(KeySize::Rsa2048)).await;
+            let key = key.map_err(Error::internal)?.map_err(Error::internal)?;
+            let sealed = self.vault.seal(KEY_NAME, key.as_der().map_err(Error::internal)?.as_ref())?;
+            self.store.set_server_key(KEY_NAME, sealed).await?;
+            self.store.flush().await.map(|()| key)
+        };
+        self.identity_key.get_or_try_init(load).await
+    }
+}

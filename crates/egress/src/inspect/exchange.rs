@@ -1,0 +1,241 @@
+//! One request and its reply.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body as _, Incoming};
+use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::rt::Executor;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Method, Response, StatusCode, Version};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use stockade_api::{Action, Denial, Name};
+use stockade_policy::{Passage, Permit, Request, RequestPath, Visit};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::mask::Mask;
+use super::upstream::{Upstream, upstream};
+use super::{Body, Fault, Tasks, head, hold};
+use crate::Credential;
+use crate::connection::Connection;
+use crate::denials::Attempt;
+
+/// While anyone has this, a change of the rules is checked against it.
+type Underway = Arc<(Request, Permit)>;
+
+/// Those of one connection.
+pub struct Exchanges {
+    connection: Arc<Connection>,
+    is_tls: bool,
+    /// For an upstream proxy that forwards these requests, rather than carrying them in a tunnel.
+    proxy_authorization: Option<HeaderValue>,
+    upstream: Upstream,
+    tasks: Tasks,
+    websocket: Mutex<Option<([OnUpgrade; 2], Mask, Underway)>>,
+}
+
+/// A reply of the proxy's own.
+enum Refusal {
+    Denied(StatusCode, Box<Denial>),
+    Failed(String),
+}
+
+impl Exchanges {
+    pub fn new(connection: Arc<Connection>, is_tls: bool, is_http2: bool, tasks: Tasks) -> Self {
+        let upstream = upstream(connection.clone(), is_tls, is_http2, tasks.clone());
+        let proxy = connection.egress.around.outside.proxies.find(&connection.host, false).ok().flatten();
+        let proxy_authorization = proxy.filter(|_| !is_tls && !is_http2).and_then(|proxy| proxy.authorization);
+        Self { connection, is_tls, proxy_authorization, upstream, tasks, websocket: Mutex::default() }
+    }
+
+    pub async fn reply(&self, request: hyper::Request<Incoming>) -> Response<Body> {
+        let (head, mut body) = request.into_parts();
+        let waits_to_send = head.headers.contains_key(header::EXPECT);
+        let replied = match self.decide(&head, !body.is_end_stream()).await {
+            Ok((underway, passage)) => self.forward(head, body, underway, passage).await,
+            Err(refusal) => {
+                // Closing with unread input would reset the connection, and the program would lose the reply.
+                if !waits_to_send {
+                    self.tasks.execute(async move { while let Some(Ok(_)) = body.frame().await {} });
+                }
+                Err(refusal)
+            }
+        };
+        replied.unwrap_or_else(Refusal::into_response)
+    }
+
+    /// Once the connection's last request has turned it into one.
+    pub async fn carry_websocket(&self) -> io::Result<()> {
+        let Some(([near, far], mut mask, _underway)) = self.websocket.lock().take() else { return Ok(()) };
+        let (near, far) = tokio::try_join!(near, far).map_err(io::Error::other)?;
+        let [(mut from_near, mut to_near), (mut from_far, mut to_far)] =
+            [near, far].map(TokioIo::new).map(tokio::io::split);
+        let up = async { tokio::io::copy(&mut from_near, &mut to_far).await.and(to_far.shutdown().await) };
+        let down = async {
+            let mut buffer = vec![0; 32 * 1024];
+            while let count @ 1.. = from_far.read(&mut buffer).await? {
+                to_near.write_all(&mask.pass(&buffer[..count])).await.and(to_near.flush().await)?;
+            }
+            to_near.write_all(&mask.rest()).await.and(to_near.shutdown().await)
+        };
+        tokio::try_join!(up, down).map(drop)
+    }
+
+    async fn decide(&self, head: &Parts, has_body: bool) -> Result<(Underway, Passage), Refusal> {
+        let Connection { egress, host, port, uses } = &*self.connection;
+        let refuse = |status, reason: &str| self.refuse(status, self.connection.attempt(), reason);
+        if !head::is_for(head, host, *port) {
+            return Err(refuse(StatusCode::FORBIDDEN, "the request's `Host` is not the connection's"));
+        }
+        let methods = head::methods(head);
+        if head.method == Method::CONNECT || !head::is_plainly_framed(&head.headers) || methods.len() > 2 {
+            let reason =
+                "CONNECT, transfer codings and several method overrides do not pass where requests are inspected";
+            return Err(refuse(StatusCode::FORBIDDEN, reason));
+        }
+        let path = RequestPath::parse(head.uri.path()).map_err(|why| refuse(StatusCode::BAD_REQUEST, &why))?;
+        let request = Request {
+            host: host.clone(),
+            port: *port,
+            methods,
+            path,
+            sends_data: has_body || head::wants_websocket(head),
+        };
+        let (underway, passage) = {
+            let (mut uses, rules) = (uses.lock(), egress.rules());
+            let permit = rules.request(&request);
+            let underway = Arc::new((request, permit));
+            uses.requests.retain(|request| request.strong_count() > 0);
+            uses.requests.push(Arc::downgrade(&underway));
+            (underway, rules.connection(host, *port))
+        };
+        let (request, permit) = &*underway;
+        if permit.verdict.action == Action::Deny {
+            return Err(Refusal::Denied(
+                StatusCode::FORBIDDEN,
+                egress.deny(attempt(request), &permit.verdict).await.into(),
+            ));
+        }
+        egress
+            .count_request()
+            .map_err(|reason| self.refuse(StatusCode::TOO_MANY_REQUESTS, attempt(request), &reason))?;
+        Ok((underway, passage))
+    }
+
+    async fn forward(
+        &self,
+        mut head: Parts,
+        body: Incoming,
+        underway: Underway,
+        passage: Passage,
+    ) -> Result<Response<Body>, Refusal> {
+        let (egress, (request, permit)) = (&self.connection.egress, &*underway);
+        let refuse = |status, reason: &str| self.refuse(status, attempt(request), reason);
+        let near = head.extensions.remove::<OnUpgrade>().filter(|_| head::wants_websocket(&head));
+        let path = passage.has_paths.then(|| request.path.normal());
+        head::prepare(&mut head, (&request.host, request.port, self.is_tls), path)
+            .ok_or_else(|| refuse(StatusCode::BAD_REQUEST, "its URL cannot be sent on"))?;
+        let (mut body, mut secrets) = (keeping(body, underway.clone()), self.secrets(&passage).await?);
+        if !secrets.is_empty() {
+            head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+        }
+        let mut allowed = permit.secrets.clone();
+        if permit.verdict.action == Action::Ask {
+            let used = self.fill(&mut head.clone(), &secrets, &allowed);
+            let held = hold::hold(egress, &underway, &head, body, used.clone()).await;
+            body = held.map_err(|reason| refuse(StatusCode::FORBIDDEN, &reason))?;
+            // They may have been changed or revoked in the meantime.
+            secrets = self.secrets(&passage).await?;
+            allowed = used.into_iter().collect();
+        }
+        let used = self.fill(&mut head, &secrets, &allowed);
+        for secret in used.iter().cloned().map(Some).chain(used.is_empty().then_some(None)) {
+            egress.note(Visit { secret, ..attempt(request).visit(false) }).await;
+        }
+        head.headers.extend(self.proxy_authorization.clone().map(|value| (header::PROXY_AUTHORIZATION, value)));
+
+        let mut response = self.upstream.request(hyper::Request::from_parts(head, body)).await.map_err(failure)?;
+        let (mask, is_switching) =
+            (Mask::new(secrets.iter().flat_map(Credential::forms).collect()), response.status().as_u16() == 101);
+        match near.filter(|_| is_switching) {
+            Some(near) => {
+                *self.websocket.lock() =
+                    Some(([near, hyper::upgrade::on(&mut response)], mask.clone(), underway.clone()))
+            }
+            None if is_switching || !head::is_plainly_framed(response.headers()) => {
+                return Err(refuse(
+                    StatusCode::BAD_GATEWAY,
+                    "its reply changes protocol unasked, or has a transfer coding",
+                ));
+            }
+            None => {}
+        }
+        head::drop_hop_headers(response.headers_mut(), is_switching);
+        *response.version_mut() = Version::HTTP_11;
+        let response = response.map(|body| keeping(body, underway.clone()));
+        if mask.is_empty() {
+            Ok(response)
+        } else {
+            mask.response(response).map_err(|why| refuse(StatusCode::BAD_GATEWAY, why))
+        }
+    }
+
+    /// All that any request to this host may use, since its reply may hold one that an earlier request sent.
+    async fn secrets(&self, passage: &Passage) -> Result<Vec<Credential>, Refusal> {
+        let egress = &self.connection.egress;
+        if passage.secrets.is_empty() {
+            return Ok(Vec::new());
+        }
+        let found = egress.around.overseer.secrets(&egress.owner, &passage.secrets).await;
+        found.map_err(|error| self.refuse(StatusCode::BAD_GATEWAY, self.connection.attempt(), &error.message))
+    }
+
+    /// Gives the names of those that it put in.
+    fn fill(&self, head: &mut Parts, secrets: &[Credential], allowed: &BTreeSet<Name>) -> Vec<Name> {
+        let Connection { host, port, .. } = &*self.connection;
+        let usable =
+            secrets.iter().filter(|it| self.is_tls && allowed.contains(&it.name) && it.is_bound_to(host, *port));
+        usable.filter(|secret| secret.fill(head)).map(|secret| secret.name.clone()).collect()
+    }
+
+    fn refuse(&self, status: StatusCode, attempt: Attempt, reason: &str) -> Refusal {
+        Refusal::Denied(status, self.connection.egress.denials.record(attempt, reason).into())
+    }
+}
+
+fn attempt(request: &Request) -> Attempt<'_> {
+    let method = request.methods.last().map_or("", String::as_str);
+    Attempt { host: &request.host, port: Some(request.port), request: Some((method, &request.path)) }
+}
+
+fn keeping(body: Incoming, underway: Underway) -> Body {
+    let body = body.map_err(move |error| {
+        let _kept = &underway;
+        Fault::from(error)
+    });
+    body.boxed_unsync()
+}
+
+/// An HTTP error can quote the far end, and so a secret. Only a failure to connect is told in full.
+fn failure(error: hyper_util::client::legacy::Error) -> Refusal {
+    let cause = std::error::Error::source(&error).filter(|_| error.is_connect());
+    Refusal::Failed(cause.map_or_else(|| "the connection ended, or what came is not HTTP".into(), ToString::to_string))
+}
+
+impl Refusal {
+    fn into_response(self) -> Response<Body> {
+        let (status, text) = match self {
+            Self::Denied(status, denial) => (status, format!("Stockade refused {denial}\n")),
+            Self::Failed(why) => (StatusCode::BAD_GATEWAY, format!("Stockade got no reply from the host: {why}\n")),
+        };
+        let mut response = Response::new(Full::from(text).map_err(|never| match never {}).boxed_unsync());
+        *response.status_mut() = status;
+        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        response
+    }
+}

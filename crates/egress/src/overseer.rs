@@ -1,0 +1,57 @@
+//! What the way out asks of whoever runs it. The messages are serialisable, so that may be on another machine.
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use stockade_api::{Binding, IdentityRequest, IdentityToken, Name, Result, SandboxId, Subject};
+use stockade_policy::Visit;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Owner {
+    pub project: Name,
+    pub sandbox: SandboxId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Question {
+    pub rule: String,
+    pub subject: Subject,
+    /// What an approval for the sandbox's life would let through.
+    pub covers: String,
+}
+
+/// It has no `Debug`, so it cannot slip into a log.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credential {
+    pub name: Name,
+    pub binding: Binding,
+    pub placeholder: String,
+    pub value: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+}
+
+#[async_trait]
+pub trait Overseer: Send + Sync {
+    /// Whether this has been approved for the sandbox's life.
+    async fn is_approved(&self, owner: &Owner, covers: &str) -> bool;
+
+    /// Succeeds only if it is approved. Dropping the call withdraws the question.
+    async fn ask(&self, owner: &Owner, question: Question) -> Result<()>;
+
+    /// Those that exist, as they are now.
+    async fn secrets(&self, owner: &Owner, names: &BTreeSet<Name>) -> Result<Vec<Credential>>;
+
+    async fn identity(&self, owner: &Owner, request: IdentityRequest) -> Result<IdentityToken>;
+
+    /// Called once for each kind of visit, up to a limit.
+    async fn record(&self, owner: &Owner, visit: Visit);
+
+    /// The totals so far.
+    async fn meter(&self, owner: &Owner, traffic: Traffic);
+}

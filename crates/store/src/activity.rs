@@ -1,0 +1,45 @@
+//! What is kept of a sandbox's network use, and what it has been granted for good. It goes when the sandbox does.
+
+use rusqlite::params;
+use stockade_api::{Error, Result, SandboxId};
+use stockade_policy::Visit;
+
+use crate::Store;
+use crate::rows::{all, execute, first, json, signed};
+
+impl Store {
+    pub async fn add_visit(&self, sandbox: SandboxId, visit: &Visit) -> Result<()> {
+        let sql =
+            "INSERT INTO visits (sandbox, visit) SELECT id, $1 FROM sandboxes WHERE id = $2 ON CONFLICT DO NOTHING";
+        let visit = serde_json::to_string(visit).map_err(Error::internal)?;
+        self.write(move |transaction| Ok(execute(transaction, sql, [&visit, sandbox.as_str()]).map(drop)?)).await
+    }
+
+    pub async fn visits(&self, sandbox: SandboxId) -> Result<Vec<Visit>> {
+        let sql = "SELECT visit FROM visits WHERE sandbox = $1";
+        self.read(move |transaction| Ok(all(transaction, sql, [sandbox.as_str()], |row| json(row, "visit"))?)).await
+    }
+
+    /// A report that comes late changes nothing.
+    pub async fn set_traffic(&self, sandbox: SandboxId, sent_bytes: u64, received_bytes: u64) -> Result<()> {
+        let sql = "UPDATE sandboxes SET sent_bytes = $1, received_bytes = $2
+                   WHERE id = $3 AND sent_bytes <= $1 AND received_bytes <= $2";
+        let (sent, received) = (signed(sent_bytes), signed(received_bytes));
+        self.write(move |transaction| {
+            Ok(execute(transaction, sql, params![sent, received, sandbox.as_str()]).map(drop)?)
+        })
+        .await
+    }
+
+    pub async fn add_standing_approval(&self, sandbox: SandboxId, covers: String) -> Result<()> {
+        let sql = "INSERT INTO standing_approvals (sandbox, covers) SELECT id, $1 FROM sandboxes WHERE id = $2
+                   ON CONFLICT DO NOTHING";
+        self.write(move |transaction| Ok(execute(transaction, sql, [&covers, sandbox.as_str()]).map(drop)?)).await
+    }
+
+    pub async fn has_standing_approval(&self, sandbox: SandboxId, covers: String) -> Result<bool> {
+        let sql = "SELECT 1 FROM standing_approvals WHERE sandbox = $1 AND covers = $2";
+        self.read(move |transaction| Ok(first(transaction, sql, [sandbox.as_str(), &covers], |_| Ok(()))?.is_some()))
+            .await
+    }
+}

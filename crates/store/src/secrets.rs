@@ -1,0 +1,63 @@
+//! Secrets and the server's own keys. They arrive here encrypted.
+
+use jiff::Timestamp;
+use rusqlite::{Row, params};
+use stockade_api::{Binding, Error, Name, Result};
+
+use crate::Store;
+use crate::rows::{all, execute, first, json, parsed, time};
+
+#[derive(Clone)]
+pub struct SecretRecord {
+    pub name: Name,
+    pub binding: Binding,
+    pub sealed: String,
+    pub updated_at: Timestamp,
+}
+
+fn read(row: &Row) -> rusqlite::Result<SecretRecord> {
+    let (name, binding) = (parsed(row, "name")?, json(row, "binding")?);
+    Ok(SecretRecord { name, binding, sealed: row.get("sealed")?, updated_at: time(row, "updated_at")? })
+}
+
+impl Store {
+    /// Also makes the project.
+    pub async fn set_secret(&self, project: Name, secret: SecretRecord) -> Result<()> {
+        let sql = "INSERT INTO secrets (project, name, binding, sealed, updated_at) VALUES ($1, $2, $3, $4, $5)
+                   ON CONFLICT (project, name) DO UPDATE SET binding = $3, sealed = $4, updated_at = $5";
+        let (binding, at) =
+            (serde_json::to_string(&secret.binding).map_err(Error::internal)?, secret.updated_at.as_millisecond());
+        self.write(move |transaction| {
+            crate::keys::make_project(transaction, &project)?;
+            Ok(execute(transaction, sql, params![project.as_str(), secret.name.as_str(), binding, secret.sealed, at])
+                .map(drop)?)
+        })
+        .await
+    }
+
+    pub async fn secret(&self, project: Name, name: Name) -> Result<Option<SecretRecord>> {
+        let sql = "SELECT * FROM secrets WHERE project = $1 AND name = $2";
+        self.read(move |transaction| Ok(first(transaction, sql, [project.as_str(), name.as_str()], read)?)).await
+    }
+
+    pub async fn secrets(&self, project: Name) -> Result<Vec<SecretRecord>> {
+        let sql = "SELECT * FROM secrets WHERE project = $1 ORDER BY name";
+        self.read(move |transaction| Ok(all(transaction, sql, [project.as_str()], read)?)).await
+    }
+
+    /// Returns whether there was one.
+    pub async fn delete_secret(&self, project: Name, name: Name) -> Result<bool> {
+        let sql = "DELETE FROM secrets WHERE project = $1 AND name = $2";
+        self.write(move |transaction| Ok(execute(transaction, sql, [project.as_str(), name.as_str()])? > 0)).await
+    }
+
+    pub async fn server_key(&self, name: &'static str) -> Result<Option<String>> {
+        let sql = "SELECT sealed FROM server_keys WHERE name = $1";
+        self.read(move |transaction| Ok(first(transaction, sql, [name], |row| row.get(0))?)).await
+    }
+
+    pub async fn set_server_key(&self, name: &'static str, sealed: String) -> Result<()> {
+        let sql = "INSERT INTO server_keys (name, sealed) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET sealed = $2";
+        self.write(move |transaction| Ok(execute(transaction, sql, [name, &sealed]).map(drop)?)).await
+    }
+}

@@ -1,0 +1,81 @@
+//! The hosts of `site.js`, on every loopback address. For use inside [`super::in_own_namespaces`].
+//!
+//! | Port | Speaks |
+//! |---|---|
+//! | 80 | HTTP/1.1 |
+//! | 443 | TLS under the test's CA, with HTTP/2 and HTTP/1.1 |
+//! | 8443 | The same TLS, with HTTP/1.1 and WebSocket |
+//! | 9443 | TLS with a certificate that nobody trusts |
+//! | 3128 | An upstream proxy |
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+
+use serde_json::Value;
+
+use super::{Stockade, success};
+
+/// Pins the site's names, and trusts its CA.
+pub const SITE_CONFIG: &str = r#"pool = 1
+upstream_ca = "../ca.pem"
+resolve = ["a.test=127.0.0.1", "b.test=127.0.0.1", "x.y.wild.test=127.0.0.1", "six.test=::1"]
+"#;
+
+const CERTIFICATES: &str = r#"
+    make() { name=$1; shift; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj "/CN=$name" -keyout $name.key -out $name.pem "$@"; }
+    leaf="-addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:a.test,DNS:b.test,DNS:six.test,DNS:*.y.wild.test"
+    make ca -addext keyUsage=keyCertSign; make site -CA ca.pem -CAkey ca.key $leaf; make stranger $leaf"#;
+
+pub struct Site(Child, PathBuf);
+
+impl Site {
+    /// Serves the test's folder, where it puts a file `page`.
+    pub fn start(stockade: &Stockade) -> Self {
+        success(stockade.program("sh").args(["-efc", CERTIFICATES]).output().unwrap());
+        fs::write(stockade.path("page"), "hello\n").and(fs::write(stockade.path("requests.log"), "")).unwrap();
+        let mut node = stockade.program("/usr/bin/node");
+        let mut site =
+            node.args(["-e", include_str!("site.js")]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        assert_eq!(BufReader::new(site.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap(), 1);
+        Self(site, stockade.path("requests.log"))
+    }
+
+    /// With a running server, whose configuration has `more` too.
+    pub fn with_server(more: &str) -> (Stockade, Self) {
+        let stockade = Stockade::new();
+        let site = Self::start(&stockade);
+        stockade.configure(&format!("{SITE_CONFIG}{more}"));
+        stockade.ok(&["ls"]);
+        (stockade, site)
+    }
+
+    /// Those that have arrived since the last call: `port`, `method`, `url`, `version`, `headers` and `body`.
+    pub fn requests(&self) -> Vec<Value> {
+        let log = fs::read_to_string(&self.1).and_then(|log| fs::write(&self.1, "").map(|()| log)).unwrap();
+        log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The same, each as `METHOD URL`.
+    pub fn lines(&self) -> Vec<String> {
+        self.requests()
+            .iter()
+            .map(|it| format!("{} {}", it["method"].as_str().unwrap(), it["url"].as_str().unwrap()))
+            .collect()
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+impl Stockade {
+    #[track_caller]
+    pub fn create_under(&self, policy: &str, options: &[&str]) -> String {
+        fs::write(self.path("policy.toml"), policy).unwrap();
+        self.create(&[&["--policy-file", "policy.toml"], options].concat())
+    }
+}
