@@ -9,6 +9,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 use stockade_api::{ApiKey, Code, Error, Result};
 use stockade_client::Client;
+use stockade_server::Authority;
 use tokio::process::{Child, Command};
 
 use crate::connect;
@@ -21,6 +22,8 @@ pub struct Server {
     pub client: Client,
     pub address: SocketAddr,
     pub pid: u32,
+    /// It trusts this one.
+    pub authority: Authority,
 }
 
 /// Starts a server with a warm pool of `pool`, for the time of `work`.
@@ -32,12 +35,21 @@ pub async fn with_server<T>(pool: usize, work: impl AsyncFnOnce(&Server) -> Resu
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&parent).map_err(unusable)?;
     let dir = tempfile::Builder::new().prefix("scratch-").tempdir_in(&parent).map_err(unusable)?;
     let (key, log) = (ApiKey::random()?.reveal(), dir.path().join("server.log"));
+    let authority =
+        Authority::generate().and_then(|pem| Authority::from_pem(pem.as_bytes())).map_err(Error::internal)?;
+    let trusted = dir.path().join("trusted.pem");
+    fs::write(&trusted, authority.certificate_pem()).map_err(unusable)?;
     let mut server = Command::new(connect::this_program()?)
         .args(["serve", "--listen", "127.0.0.1:0", "--pool", &pool.to_string(), "--data-dir"])
         .arg(dir.path())
-        .args(["--resolve", &format!("{PINNED_NAME}=127.0.0.1")])
+        .args(["--resolve", &format!("{PINNED_NAME}=127.0.0.1"), "--upstream-ca"])
+        .arg(trusted)
         .env("STOCKADE_API_KEY", &key)
-        .env("no_proxy", "*")
+        .envs(
+            ["http_proxy", "https_proxy", "all_proxy"]
+                .into_iter()
+                .flat_map(|name| [(name.into(), ""), (name.to_uppercase(), "")]),
+        )
         // Ctrl-C must not end it before its sandboxes are deleted.
         .process_group(0)
         .stdin(Stdio::null())
@@ -47,7 +59,8 @@ pub async fn with_server<T>(pool: usize, work: impl AsyncFnOnce(&Server) -> Resu
 
     let url = url(&mut server, &log).await?;
     let address = url.trim_start_matches("http://").parse().map_err(Error::internal)?;
-    let running = Server { client: Client::remote(&url, Some(&key))?, address, pid: server.id().unwrap_or(0) };
+    let running =
+        Server { client: Client::remote(&url, Some(&key))?, address, pid: server.id().unwrap_or(0), authority };
     let result = tokio::select! {
         result = work(&running) => result,
         _ = tokio::signal::ctrl_c() => Err(Error::invalid("interrupted", "run it again for a result")),

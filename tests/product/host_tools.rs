@@ -64,7 +64,11 @@ fn bench_reports_every_measure_and_cleans_up() {
             stockade.ok(&["bench", "--runs", "3", "--burst", "4", "--alive", "2", "--transfer", "4M", "--json"]);
         let report: Value = serde_json::from_str(&report).unwrap();
         let timings = report["timings"].as_array().unwrap();
-        assert_eq!(timings.iter().map(|it| it["stockade"]["runs"].clone()).collect::<Vec<_>>(), [3, 3, 3, 5, 3, 3, 3]);
+        assert_eq!(
+            timings.iter().map(|it| it["stockade"]["runs"].clone()).collect::<Vec<_>>(),
+            [3, 3, 3, 5, 3, 3, 3, 3]
+        );
+        assert!([0, 1].iter().all(|way| report["egress"][way]["ratio"].as_f64() > Some(0.0)));
         let rates = report["transfers"]["rates"].as_array().unwrap();
         assert!(rates.len() == 3 && rates.iter().all(|rate| rate["mb_s"].as_f64() > Some(0.0)));
         assert!(timings.iter().all(|timing| timing["stockade"]["failures"] == 0) && report["memory"]["alive"] == 2);

@@ -3,6 +3,7 @@
 //! The tests adapt to who runs them. `scripts/test` runs them as root, and without root with and without a uid range.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod approvals;
 mod bad_input;
 mod commands;
 mod copy;
@@ -10,6 +11,7 @@ mod files;
 mod guest_protocol;
 mod harness;
 mod host_tools;
+mod inspection;
 mod interpreters;
 mod isolation;
 mod keys;
@@ -17,10 +19,12 @@ mod lifecycle;
 mod limits;
 mod local_server;
 mod network;
+mod policy;
 mod ports;
 mod processes;
 mod recovery;
 mod rest;
+mod secrets;
 mod shells;
 mod terminals;
 mod workspace;

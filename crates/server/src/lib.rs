@@ -29,7 +29,7 @@ use stockade_api::{ApiKey, Code, Error, Result};
 use stockade_control::{Control, Issuer};
 use stockade_store::Store;
 use stockade_worker::LocalWorker;
-pub use stockade_worker::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend, spawner_main};
+pub use stockade_worker::{Authority, Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend, spawner_main};
 use tokio::signal::unix::{SignalKind, signal};
 use webhook::Webhook;
 

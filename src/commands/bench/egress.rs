@@ -1,23 +1,30 @@
 //! What the way out costs. The same probe reaches a server on the host directly, and from a sandbox.
 
-use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::time::Instant;
-
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use stockade_api::{CreateSandbox, Error, ExecRequest, Result};
+use stockade_policy::Host;
 
-use super::samples::{Pair, Samples};
+use super::probe::{Probed, probe, serve};
+use super::samples::Pair;
 use super::{PROGRAM, with_this_program};
 use crate::print;
 use crate::scratch::{PINNED_NAME, Server, delete_all};
 
-const CHUNK: usize = 256 * 1024;
 const ROUNDS: usize = 3;
-const TARGET: f64 = 0.5;
+/// What a sandbox trusts beside the host's roots.
+const TRUSTED_INSIDE: &str = "/etc/stockade/ca.pem";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    /// Plain TCP, untouched.
+    Through,
+    /// TLS that the proxy ends, under a rule by method and path.
+    Inspected,
+}
 
 #[derive(Serialize)]
 pub struct Throughput {
+    pub measure: &'static str,
     pub mb_s: f64,
     pub direct_mb_s: f64,
     /// The median of the rounds' ratios.
@@ -26,32 +33,27 @@ pub struct Throughput {
     pub met: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Probed {
-    requests: Samples,
-    mb_s: f64,
-}
-
 /// Gives requests on an open connection, and a download.
-pub async fn measure(server: &Server, runs: u32, mib: u64) -> Result<(Pair, Throughput)> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(Error::internal)?;
-    let port = listener.local_addr().map_err(Error::internal)?.port();
-    std::thread::spawn(move || listener.incoming().flatten().for_each(|connection| drop(respond(connection))));
-    let (client, address) = (&server.client, format!("{PINNED_NAME}:{port}"));
-    let id =
-        with_this_program(client, &CreateSandbox { allow: Some(vec![address.clone()]), ..CreateSandbox::default() })
-            .await?;
-    let (runs, command) =
-        (runs.div_ceil(ROUNDS as u32), format!("{PROGRAM} bench --probe {address} --transfer {mib}M --runs"));
-    let request = ExecRequest {
-        command: Some(format!("{command} {runs}")),
-        max_output_bytes: Some(1 << 20),
-        ..ExecRequest::default()
+pub async fn measure(server: &Server, way: Way, runs: u32, mib: u64) -> Result<(Pair, Throughput)> {
+    let (measure, target, scheme, more) = match way {
+        Way::Through => ("download, passed through", 0.5, "http", ""),
+        Way::Inspected => ("download, inspected", 0.3, "https", "methods = ['GET']\npaths = ['/*']"),
     };
+    let trusted = (way == Way::Inspected).then(|| server.authority.certificate_pem());
+    let tls =
+        trusted.is_some().then(|| server.authority.server_config(&Host::Name(PINNED_NAME.into())).map(Into::into));
+    let port = tls.transpose().and_then(serve).map_err(Error::internal)?;
+    let (client, url) = (&server.client, format!("{scheme}://{PINNED_NAME}:{port}"));
+    let policy = Some(format!("[[network]]\nhost = '{url}'\n{more}"));
+    let id = with_this_program(client, &CreateSandbox { policy, ..CreateSandbox::default() }).await?;
+    let runs = runs.div_ceil(ROUNDS as u32);
+    let command = Some(format!("{PROGRAM} bench --probe {url} --transfer {mib}M --runs {runs}"));
+    let request = ExecRequest { command, max_output_bytes: Some(1 << 20), ..ExecRequest::default() };
 
     let (mut pair, mut rates) = (Pair::default(), Vec::new());
     for _ in 0..ROUNDS {
-        let direct = probe(&format!("127.0.0.1:{port}"), runs, mib).map_err(Error::internal)?;
+        let direct = probe(&format!("127.0.0.1:{port}"), trusted.as_ref().map(String::as_bytes), runs, mib)
+            .map_err(Error::internal)?;
         let result = client.exec(&id, &request).await?;
         let ours: Probed = serde_json::from_str(&result.stdout).map_err(|_| Error::internal(&result.stderr))?;
         pair.baseline.extend(direct.requests);
@@ -62,37 +64,13 @@ pub async fn measure(server: &Server, runs: u32, mib: u64) -> Result<(Pair, Thro
     let (ratio, mb_s, direct_mb_s) = rates[ROUNDS / 2];
     delete_all(client)
         .await
-        .map(|()| (pair, Throughput { mb_s, direct_mb_s, ratio, target: TARGET, met: ratio >= TARGET }))
+        .map(|()| (pair, Throughput { measure, mb_s, direct_mb_s, ratio, target, met: ratio >= target }))
 }
 
 /// In the sandbox.
-pub fn probe_and_print(address: &str, runs: u32, mib: u64) -> Result<()> {
-    print::line(serde_json::to_string(&probe(address, runs, mib).map_err(Error::internal)?).map_err(Error::internal)?)
-}
-
-/// A request is a number of bytes, as a little-endian `u64`, and its reply is that many.
-fn respond(mut connection: TcpStream) -> io::Result<()> {
-    let (mut request, chunk) = ([0; 8], vec![1; CHUNK]);
-    connection.set_nodelay(true)?;
-    loop {
-        connection.read_exact(&mut request)?;
-        let bytes = u64::from_le_bytes(request) as usize;
-        (0..bytes).step_by(CHUNK).try_for_each(|sent| connection.write_all(&chunk[..CHUNK.min(bytes - sent)]))?;
-    }
-}
-
-fn probe(address: &str, runs: u32, mib: u64) -> io::Result<Probed> {
-    let (mut connection, mut buffer, mut requests) = (TcpStream::connect(address)?, vec![0; CHUNK], Samples::default());
-    let mut fetch = |bytes: usize| {
-        connection.write_all(&(bytes as u64).to_le_bytes())?;
-        (0..bytes).step_by(CHUNK).try_for_each(|got| connection.read_exact(&mut buffer[..CHUNK.min(bytes - got)]))
-    };
-    // The connection is open all the way only once something has come back.
-    fetch(1)?;
-    for _ in 0..runs {
-        requests.add(Instant::now(), usize::from(fetch(100).is_err()));
-    }
-    let began = Instant::now();
-    fetch((mib << 20) as usize)?;
-    Ok(Probed { requests, mb_s: (mib << 20) as f64 / 1e6 / began.elapsed().as_secs_f64() })
+pub fn probe_and_print(url: &str, runs: u32, mib: u64) -> Result<()> {
+    let (scheme, address) = url.split_once("://").unwrap_or_default();
+    let trusted = (scheme == "https").then(|| std::fs::read(TRUSTED_INSIDE)).transpose();
+    let probed = trusted.and_then(|trusted| probe(address, trusted.as_deref(), runs, mib)).map_err(Error::internal)?;
+    print::line(serde_json::to_string(&probed).map_err(Error::internal)?)
 }

@@ -4,6 +4,7 @@ mod egress;
 mod measures;
 mod memory;
 mod preview;
+mod probe;
 mod report;
 mod samples;
 mod transfer;
@@ -11,6 +12,7 @@ mod transfer;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
+use egress::Way;
 use report::{Report, Timing};
 use stockade_api::units::parse_mib;
 use stockade_api::{CreateSandbox, Result};
@@ -93,13 +95,15 @@ impl Args {
             measures::time_to_interactive(client, self.runs, has_bwrap).await
         });
         let warm = warm.await?;
-        let ([kept, new], (outbound, egress), transfers) = with_server(0, async |server| {
+        let ([kept, new], (outbound, through), (inspected, ended), transfers) = with_server(0, async |server| {
             announce("previews");
             let previews = preview::measure(server, self.runs).await?;
             announce("the way out");
-            let egress = egress::measure(server, self.runs, self.transfer).await?;
+            let through = egress::measure(server, Way::Through, self.runs, self.transfer).await?;
             announce("transfers");
-            Ok((previews, egress, transfer::measure(server, self.transfer).await?))
+            let transfers = transfer::measure(server, self.transfer).await?;
+            announce("inspection");
+            Ok((previews, through, egress::measure(server, Way::Inspected, self.runs, self.transfer).await?, transfers))
         })
         .await?;
         let timings = vec![
@@ -109,9 +113,10 @@ impl Args {
             Timing::at_most_times(format!("{} creates at once, until the last", self.burst), burst, "bwrap", 3.0),
             Timing::at_most_plus("preview request, kept connection", kept, "direct", 1.0),
             Timing::at_most_plus("preview request, new connection", new, "direct", 1.0),
-            Timing::at_most_plus("outbound request, open connection", outbound, "direct", 0.5),
+            Timing::at_most_plus("outbound request, passed through", outbound, "direct", 0.5),
+            Timing::at_most_plus("outbound request, inspected", inspected, "direct", 0.5),
         ];
-        let report = Report::new(timings, memory, transfers, egress, unenforced);
+        let report = Report::new(timings, memory, transfers, [through, ended], unenforced);
         if self.json { print::json(&report) } else { report.print() }?;
         Ok(u8::from(report.has_failures()).into())
     }

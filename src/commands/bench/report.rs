@@ -15,7 +15,7 @@ pub struct Report {
     timings: Vec<Timing>,
     memory: Memory,
     transfers: Transfers,
-    egress: Throughput,
+    egress: [Throughput; 2],
 }
 
 /// Targets compare medians.
@@ -79,7 +79,7 @@ impl Report {
         timings: Vec<Timing>,
         memory: Memory,
         transfers: Transfers,
-        egress: Throughput,
+        egress: [Throughput; 2],
         unenforced: Vec<Limit>,
     ) -> Self {
         let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
@@ -123,15 +123,13 @@ impl Report {
         let baselines =
             [("  loopback socket copy", loopback_mb_s), ("  local file write", self.transfers.local_write_mb_s)];
         let baselines = baselines.map(|(name, mb_s)| [name.into(), format!("{mb_s:.0}"), String::new()]);
-        let Throughput { mb_s, direct_mb_s, ratio, target, met } = self.egress;
-        let egress = [
+        let egress = self.egress.iter().flat_map(|Throughput { measure, mb_s, direct_mb_s, ratio, target, met }| {
+            let result = format!("{ratio:.2} x; target {target}: {}", verdict(*met));
             [
-                "download from an allowed host".into(),
-                format!("{mb_s:.0}"),
-                format!("{ratio:.2} x; target {target}: {}", verdict(met)),
-            ],
-            ["  direct".into(), format!("{direct_mb_s:.0}"), String::new()],
-        ];
+                [(*measure).into(), format!("{mb_s:.0}"), result],
+                ["  direct".into(), format!("{direct_mb_s:.0}"), String::new()],
+            ]
+        });
         print::line("")?;
         print::table([&format!("TRANSFER ({mib} MiB)"), "MB/S", "RESULT"], rates.chain(baselines).chain(egress))?;
         print::line(format_args!(

@@ -18,7 +18,7 @@ use serde_json::Value;
 use super::{Stockade, success};
 
 /// Pins the site's names, and trusts its CA.
-pub const SITE_CONFIG: &str = r#"pool = 1
+const SITE_CONFIG: &str = r#"pool = 1
 upstream_ca = "../ca.pem"
 resolve = ["a.test=127.0.0.1", "b.test=127.0.0.1", "x.y.wild.test=127.0.0.1", "six.test=::1"]
 "#;
@@ -27,6 +27,17 @@ const CERTIFICATES: &str = r#"
     make() { name=$1; shift; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj "/CN=$name" -keyout $name.key -out $name.pem "$@"; }
     leaf="-addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:a.test,DNS:b.test,DNS:six.test,DNS:*.y.wild.test"
     make ca -addext keyUsage=keyCertSign; make site -CA ca.pem -CAkey ca.key $leaf; make stranger $leaf"#;
+
+/// Python that opens a WebSocket with its argument as `Authorization`. It prints the status, the first frame, and how
+/// many bytes came back.
+pub const WEBSOCKET: &str = r#"
+import socket, ssl, sys
+s = ssl.create_default_context().wrap_socket(socket.create_connection(('a.test', 8443)), server_hostname='a.test')
+s.sendall(f'GET / HTTP/1.1\r\nHost: a.test:8443\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nAuthorization: {sys.argv[1]}\r\n\r\n'.encode())
+f = s.makefile('rb'); status = f.readline().split()[1].decode()
+while f.readline().strip(): pass
+first = f.read(f.read(2)[1]).decode(); s.sendall(bytes(100000))
+print(status, first, len(f.read(100000)))"#;
 
 pub struct Site(Child, PathBuf);
 
@@ -73,6 +84,19 @@ impl Drop for Site {
 }
 
 impl Stockade {
+    #[track_caller]
+    pub fn set_secret(&self, name: &str, value: &str, options: &[&str]) {
+        success(self.with_input(&[&["secret", "set", name], options].concat(), format!("{value}\n").as_bytes()));
+    }
+
+    /// The header that presents a new key, which may use the `host` template.
+    #[track_caller]
+    pub fn key_header(&self, options: &[&str]) -> String {
+        format!(
+            "Authorization: Bearer {}",
+            self.ok(&[&["key", "create", "--allow-host-template"], options].concat()).trim()
+        )
+    }
     #[track_caller]
     pub fn create_under(&self, policy: &str, options: &[&str]) -> String {
         fs::write(self.path("policy.toml"), policy).unwrap();
