@@ -49,7 +49,8 @@ pub fn is_public(address: IpAddr) -> bool {
 /// Whether a name can only belong to a private network.
 pub fn is_private_name(name: &str) -> bool {
     let endings = ["internal", "local", "localhost", "localdomain", "lan", "corp", "home", "intranet", "arpa", "svc"];
-    name.rsplit_once('.').is_none_or(|(_, ending)| endings.contains(&ending))
+    let name = name.strip_suffix('.').unwrap_or(name);
+    name.rsplit_once('.').is_none_or(|(_, ending)| endings.iter().any(|it| it.eq_ignore_ascii_case(ending)))
 }
 
 /// Whether a block lies within non-public space. One that merely includes some, such as `0.0.0.0/1`, does not.

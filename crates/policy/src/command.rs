@@ -1,21 +1,27 @@
 //! `[[commands]]` rules. They see only what is submitted, so they are a guard rail and no boundary.
 
+use std::collections::BTreeSet;
+
 use stockade_api::Action;
 
-use crate::glob::matches_text;
+use crate::glob::Effort;
+use crate::shell::{Word, split};
 use crate::verdict::Verdict;
 
+/// The shell's own words, which run nothing themselves.
+const RESERVED: [&str; 13] =
+    ["!", "{", "}", "if", "then", "elif", "else", "fi", "while", "until", "do", "done", "esac"];
 /// Words after which a command is still to come.
-const PREFIXES: [&str; 18] = [
-    "!", "{", "if", "then", "elif", "else", "while", "until", "do", "time", "sudo", "env", "exec", "command", "nohup",
-    "nice", "timeout", "xargs",
+const PREFIXES: [&str; 14] = [
+    "builtin", "command", "doas", "env", "exec", "function", "nice", "nohup", "setsid", "stdbuf", "sudo", "time",
+    "timeout", "xargs",
 ];
-/// Words that end a compound command, and run nothing.
-const ENDINGS: [&str; 4] = ["}", "fi", "done", "esac"];
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "zsh"];
 const MAX_NESTING: usize = 4;
-/// How many words of a prefix's own, such as `-u root`, are looked past.
+/// How many words from a prefix on are taken for the program, not counting options and variables.
 const MAX_PREFIX_WORDS: usize = 8;
+/// Enough to search all of the longest text for each of fifty rules.
+const MAX_STEPS: usize = 1 << 26;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct CommandRule {
@@ -26,8 +32,9 @@ pub(crate) struct CommandRule {
 
 impl CommandRule {
     /// A final ` *` also stands for no arguments.
-    fn matches(&self, text: &str) -> bool {
-        matches_text(&self.pattern, text) || self.pattern.strip_suffix(" *").is_some_and(|it| matches_text(it, text))
+    fn matches(&self, text: &str, effort: &Effort) -> bool {
+        effort.matches_text(&self.pattern, text)
+            || self.pattern.strip_suffix(" *").is_some_and(|bare| effort.matches_text(bare, text))
     }
 }
 
@@ -35,9 +42,9 @@ impl CommandRule {
 #[derive(Default)]
 pub struct Submitted {
     /// Its simple commands as they are written, without quotes. An `allow` rule must match each.
-    parts: Vec<String>,
-    /// Further forms of those, which `ask` and `deny` rules match too.
-    variants: Vec<String>,
+    parts: BTreeSet<String>,
+    /// Those and further forms of them, which `ask` and `deny` rules match.
+    forms: BTreeSet<String>,
 }
 
 impl Submitted {
@@ -48,109 +55,84 @@ impl Submitted {
     }
 
     pub fn argv(words: &[String]) -> Self {
-        let mut submitted = Self { parts: vec![words.join(" ")], variants: Vec::new() };
-        submitted.add_variants(words, 0);
+        let mut submitted = Self { parts: [words.join(" ")].into(), forms: [words.join(" ")].into() };
+        submitted.add_forms(&words.iter().map(String::as_str).collect::<Vec<_>>(), 0);
         submitted
     }
 
     /// Where there is an `allow` rule, what no rule matches is refused.
     pub(crate) fn judge(&self, rules: &[CommandRule], is_by_ceiling: bool) -> Verdict {
-        let is_listed = |part: &String| rules.iter().any(|rule| rule.matches(part));
-        let matching = rules.iter().zip(1..).filter(|(rule, _)| {
-            let variants = self.variants.iter().filter(|_| rule.action != Action::Allow);
-            self.parts.iter().chain(variants).any(|text| rule.matches(text))
-        });
-        match matching.min_by_key(|(rule, _)| std::cmp::Reverse(rule.action)) {
-            found
-                if found.is_none_or(|(rule, _)| rule.action != Action::Deny)
-                    && rules.iter().any(|rule| rule.action == Action::Allow)
-                    && !self.parts.iter().all(is_listed) =>
-            {
-                Verdict::unmatched(Action::Deny, is_by_ceiling)
-            }
-            Some((CommandRule { pattern, action }, number)) => Verdict {
-                action: *action,
-                rule: Some(format!("command rule {number}: {action} {pattern}")),
-                is_by_ceiling,
-            },
-            None => Verdict::unmatched(Action::Allow, is_by_ceiling),
-        }
+        let effort = Effort::new(MAX_STEPS);
+        let first = |action, texts: &BTreeSet<String>| {
+            let candidates = rules.iter().zip(1..).filter(|(rule, _)| rule.action == action);
+            let (CommandRule { pattern, .. }, number) = candidates
+                .take_while(|_| !effort.is_spent())
+                .find(|(rule, _)| texts.iter().any(|text| rule.matches(text, &effort)))?;
+            Some(Verdict { action, rule: Some(format!("command rule {number}: {action} {pattern}")), is_by_ceiling })
+        };
+        let is_listed = |part: &String| rules.iter().any(|rule| rule.matches(part, &effort));
+        let is_unlisted = || rules.iter().any(|rule| rule.action == Action::Allow) && !self.parts.iter().all(is_listed);
+        let verdict = first(Action::Deny, &self.forms)
+            .or_else(|| is_unlisted().then(|| Verdict::unmatched(Action::Deny, is_by_ceiling)))
+            .or_else(|| first(Action::Ask, &self.forms))
+            .or_else(|| first(Action::Allow, &self.parts))
+            .unwrap_or(Verdict::unmatched(Action::Allow, is_by_ceiling));
+        if effort.is_spent() { Verdict::too_costly(is_by_ceiling) } else { verdict }
     }
 
     fn add_script(&mut self, text: &str, depth: usize) {
-        self.variants.push(text.split_whitespace().collect::<Vec<_>>().join(" "));
-        for words in split(text).into_iter().filter(|words| !matches!(&words[..], [only] if ENDINGS.contains(&&**only)))
-        {
-            (if depth == 0 { &mut self.parts } else { &mut self.variants }).push(words.join(" "));
-            self.add_variants(&words, depth);
+        if depth > MAX_NESTING {
+            return;
+        }
+        self.forms.insert(text.split_whitespace().collect::<Vec<_>>().join(" "));
+        let script = split(text);
+        let mut shells = Vec::new();
+        for (index, words) in script.commands.iter().enumerate() {
+            let (reserved, words) = words.split_at(words.iter().take_while(|it| RESERVED.contains(&&*it.text)).count());
+            let written = words.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ");
+            let plain: Vec<&str> = words.iter().filter(|it| !it.is_redirection).map(|it| it.text.as_str()).collect();
+            if depth == 0 && !is_only_syntax(reserved, &plain) {
+                self.parts.insert(written.clone());
+            }
+            self.forms.insert(written);
+            shells.extend(self.add_forms(&plain, depth).then_some(index));
+        }
+        for (body, line) in script.documents {
+            if shells.get(shells.partition_point(|index| *index < line.start)).is_some_and(|it| line.contains(it)) {
+                self.add_script(body, depth + 1);
+            }
         }
     }
 
-    /// Without what comes before the program, with the program's folder left out, and what a shell is given to run.
-    fn add_variants(&mut self, words: &[String], depth: usize) {
-        let program = |word: &String| word.rsplit('/').next().unwrap_or_default().to_owned();
-        let words = &words[words.iter().take_while(|word| word.contains('=')).count()..];
-        let has_prefix = words.first().is_some_and(|first| PREFIXES.contains(&program(first).as_str()));
-        let mut script = None;
-        for start in 0..if has_prefix { MAX_PREFIX_WORDS } else { 1 } {
-            let Some((first, arguments)) = words.get(start..).and_then(<[String]>::split_first) else { break };
-            self.variants.push([&[program(first)], arguments].concat().join(" "));
-            let takes_script = |word: &&String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
-            if SHELLS.contains(&program(first).as_str()) {
-                script = script.or(arguments.iter().skip_while(|word| !takes_script(word)).nth(1).cloned());
-            } else if first == "eval" {
-                script = script.or(Some(arguments.join(" ")));
+    /// Without what comes before the program, with and without its folder, and what a shell is given to run.
+    ///
+    /// Says whether the program may be a shell that reads its script from its input.
+    fn add_forms(&mut self, words: &[&str], depth: usize) -> bool {
+        let mut starts =
+            (0..words.len()).filter(|at| !words[*at].contains('=') && !words[*at].starts_with('-')).peekable();
+        let has_prefix = starts.peek().is_some_and(|at| PREFIXES.contains(&without_folder(words[*at])));
+        let (mut script, mut is_shell) = (None, false);
+        for start in starts.take(if has_prefix { MAX_PREFIX_WORDS } else { 1 }) {
+            let (program, arguments) = (without_folder(words[start]), &words[start + 1..]);
+            self.forms.extend([words[start], program].map(|first| [&[first], arguments].concat().join(" ")));
+            if SHELLS.contains(&program) {
+                let takes_script = |word: &str| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+                let mut options = arguments.iter().skip_while(|word| !takes_script(word));
+                script = script.or_else(|| options.find(|word| !word.starts_with('-')).map(|word| word.to_string()));
+                is_shell = true;
+            } else if program == "eval" {
+                script = script.or_else(|| Some(arguments.join(" ")));
             }
         }
-        if let Some(script) = script.filter(|_| depth < MAX_NESTING) {
-            self.add_script(&script, depth + 1);
-        }
+        script.map(|script| self.add_script(&script, depth + 1)).is_none() && is_shell
     }
 }
 
-/// The words of each simple command, those in `$(...)` and backquotes among them.
-fn split(text: &str) -> Vec<Vec<String>> {
-    #[derive(Default)]
-    struct Open {
-        words: Vec<String>,
-        word: Option<String>,
-        quote: Option<char>,
-        closer: Option<char>,
-    }
-    let (mut commands, mut outer, mut now) = (Vec::new(), Vec::new(), Open::default());
-    let mut end = |open: &mut Open| {
-        open.words.extend(open.word.take());
-        commands.extend(Some(std::mem::take(&mut open.words)).filter(|words| !words.is_empty()));
-    };
-    let mut characters = text.chars().peekable();
-    while let Some(character) = characters.next() {
-        let is_redirection = now.word.as_ref().is_some_and(|word| word.ends_with(['>', '<']));
-        match (now.quote, character) {
-            (Some(quote), _) if quote == character => now.quote = None,
-            (Some('\''), _) => now.word.get_or_insert_default().push(character),
-            (_, '\\') => characters
-                .next()
-                .filter(|it| *it != '\n')
-                .into_iter()
-                .for_each(|it| now.word.get_or_insert_default().push(it)),
-            (None, _) if now.closer == Some(character) => {
-                end(&mut now);
-                now = outer.pop().unwrap_or_default();
-            }
-            (_, '`') => outer.push(std::mem::replace(&mut now, Open { closer: Some('`'), ..Open::default() })),
-            (_, '$') if characters.next_if_eq(&'(').is_some() => {
-                outer.push(std::mem::replace(&mut now, Open { closer: Some(')'), ..Open::default() }));
-            }
-            (None, '\'' | '"') => (now.quote, now.word) = (Some(character), Some(now.word.unwrap_or_default())),
-            (None, '#') if now.word.is_none() => while characters.next_if(|it| *it != '\n').is_some() {},
-            (None, '&') if is_redirection || characters.peek() == Some(&'>') => {
-                now.word.get_or_insert_default().push('&')
-            }
-            (None, ';' | '&' | '|' | '\n' | '(' | ')') => end(&mut now),
-            (None, _) if character.is_whitespace() => now.words.extend(now.word.take()),
-            _ => now.word.get_or_insert_default().push(character),
-        }
-    }
-    outer.iter_mut().chain([&mut now]).for_each(end);
-    commands
+/// Such as `fi`, `done < list` or `for x in a b`.
+fn is_only_syntax(reserved: &[Word], plain: &[&str]) -> bool {
+    matches!(plain, ["for", _, "in", ..]) || plain.is_empty() && !reserved.is_empty()
+}
+
+fn without_folder(word: &str) -> &str {
+    word.rsplit('/').next().unwrap_or_default()
 }

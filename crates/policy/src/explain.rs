@@ -30,9 +30,14 @@ pub fn explain(grant: &Grant, asked: &ExplainRequest) -> Result<Explanation> {
     let (host, port, path) = split(target)?;
     let rules = Rules::new(grant);
     let passage = rules.connection(&host, port);
-    let is_request = path.is_some() || asked.method.is_some();
-    if passage.verdict.action == Action::Deny || !is_request {
-        let (remedy, inspected) = (passage.verdict.remedy(&host, Some(port), None), passage.is_inspected);
+    let inspected = match passage.verdict.action {
+        Action::Allow => passage.is_inspected,
+        Action::Ask => true,
+        Action::Deny => false,
+    };
+    // A request is judged even if its connection is refused, since what opens that may not let the request through.
+    if path.is_none() && asked.method.is_none() {
+        let remedy = passage.verdict.remedy(&host, Some(port), None);
         return Ok(Explanation { inspected, ..tell(passage.verdict, remedy) });
     }
     let method = parse_method(asked.method.as_deref().unwrap_or("GET")).map_err(|why| Error::invalid(why, hint))?;
@@ -41,18 +46,20 @@ pub fn explain(grant: &Grant, asked: &ExplainRequest) -> Result<Explanation> {
     let permit = rules.request(&request);
     let remedy = permit.verdict.remedy(&request.host, Some(port), Some((&method, &request.path)));
     let secrets = permit.secrets.into_iter().filter(|_| permit.verdict.action != Action::Deny).collect();
-    let inspected = passage.is_inspected || passage.verdict.action == Action::Ask;
     Ok(Explanation { inspected, secrets, ..tell(permit.verdict, remedy) })
 }
 
 /// A web URL always has a path.
 fn split(target: &str) -> Result<(Host, u16, Option<&str>)> {
     let target = target.split(['?', '#']).next().unwrap_or_default();
-    let start = target.find("://").map_or(0, |at| at + 3);
+    let start = target
+        .find('/')
+        .filter(|at| target[..*at].ends_with(':') && target[*at..].starts_with("//"))
+        .map_or(0, |at| at + 2);
     let (origin, path) = target.split_at(target[start..].find('/').map_or(target.len(), |at| start + at));
     let (host, port) = Target::parse(origin)?.one_place(443).ok_or_else(|| {
         Error::invalid("the target is more than one host or port", "name one, such as example.com:443")
     })?;
-    let is_web = start > 0 && !origin.starts_with("ssh:");
+    let is_web = start > 0 && !origin.to_ascii_lowercase().starts_with("ssh:");
     Ok((host, port, if path.is_empty() { is_web.then_some("/") } else { Some(path) }))
 }

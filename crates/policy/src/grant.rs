@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use stockade_api::{Code, Error, Limit, Limits, LimitsRequest, Name, Result, Tier};
 
 use crate::command::Submitted;
-use crate::glob::matches_text;
+use crate::glob::Effort;
 use crate::limits::{Caps, TrafficCaps};
 use crate::policy::{Files, Policy};
 use crate::sources::Packages;
@@ -76,7 +76,8 @@ impl Grant {
 
     pub fn template(&self, name: &str) -> Result<()> {
         let allows = |policy: &Policy| {
-            policy.templates.as_ref().is_none_or(|patterns| patterns.iter().any(|pattern| matches_text(pattern, name)))
+            let effort = Effort::new(1 << 24);
+            policy.templates.as_ref().is_none_or(|all| all.iter().any(|pattern| effort.matches_text(pattern, name)))
         };
         self.require(allows, &format!("the template `{name:.200}`"), "use one that its `templates` lists")
     }

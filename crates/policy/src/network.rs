@@ -1,5 +1,6 @@
 //! Decides look-ups, connections and requests.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -7,10 +8,11 @@ use std::sync::Arc;
 use stockade_api::{Action, Name};
 
 use crate::address::{embedded, is_non_public_block, is_public};
+use crate::glob::Effort;
 use crate::grant::Grant;
 use crate::host::{Host, parse_name};
 use crate::limits::TrafficCaps;
-use crate::path::{Reading, RequestPath};
+use crate::path::RequestPath;
 use crate::pattern::Pattern;
 use crate::policy::Policy;
 use crate::ports::Ports;
@@ -18,6 +20,10 @@ use crate::rule::{Hosts, Rule};
 use crate::sources::Packages;
 use crate::target::Target;
 use crate::verdict::Verdict;
+
+/// For one request in one layer.
+const MAX_STEPS: usize = 1 << 24;
+const STEPS_PER_ENTRY: usize = 16;
 
 /// A grant's network rules, with their groups spelt out. Each layer decides by itself, and the strictest wins.
 #[derive(Debug)]
@@ -74,6 +80,12 @@ pub struct Permit {
     pub is_narrow: bool,
 }
 
+impl Permit {
+    fn refusing(verdict: Verdict) -> Self {
+        Self { verdict, secrets: BTreeSet::new(), is_narrow: false }
+    }
+}
+
 impl Rules {
     pub fn new(grant: &Grant) -> Self {
         let layer = |(index, policy)| Layer { entries: entries(policy, &grant.packages), is_ceiling: index > 0 };
@@ -108,28 +120,13 @@ impl Rules {
 
     /// It must be allowed however a server may read it.
     pub fn request(&self, request: &Request) -> Permit {
-        let mut permits = Vec::new();
-        for layer in &self.layers {
-            let about: Vec<&Entry> = layer.about(&request.host, request.port).collect();
-            for (method, path) in
-                request.methods.iter().flat_map(|it| request.path.readings().iter().map(move |path| (it, path)))
-            {
-                let matching = about.iter().copied().filter(|entry| entry.covers(method, path, request.sends_data));
-                permits.push(Permit {
-                    verdict: layer.verdict(&request.host, matching.clone()),
-                    is_narrow: matching.clone().any(|it| it.rule.action == Action::Ask && it.rule.is_narrow()),
-                    secrets: secrets(matching),
-                });
-            }
-        }
         let both = |a: Permit, b: Permit| Permit {
             verdict: a.verdict.stricter(b.verdict),
             secrets: &a.secrets & &b.secrets,
             is_narrow: a.is_narrow || b.is_narrow,
         };
-        let refused =
-            || Permit { verdict: Verdict::unmatched(Action::Deny, false), secrets: BTreeSet::new(), is_narrow: false };
-        permits.into_iter().reduce(both).unwrap_or_else(refused)
+        let permits = self.layers.iter().map(|layer| layer.permit(request));
+        permits.reduce(both).unwrap_or_else(|| Permit::refusing(Verdict::unmatched(Action::Deny, false)))
     }
 
     /// Whether an allowed connection to `host` may go to this address of it.
@@ -199,11 +196,40 @@ impl Layer {
         self.entries.iter().filter(move |entry| entry.ports.contains(port) && entry.applies(host))
     }
 
-    /// By the first of the strictest. An `ask` for `*` does not open what an `allow` for it would not.
+    fn permit(&self, request: &Request) -> Permit {
+        let about: Vec<&Entry> = self.about(&request.host, request.port).collect();
+        let effort = Effort::new(MAX_STEPS);
+        let (mut deciding, mut secrets, mut is_narrow) = (Vec::new(), None::<BTreeSet<&Name>>, false);
+        for path in request.path.readings().iter().map(|reading| reading.segments()) {
+            for method in &request.methods {
+                let matching: Vec<&Entry> =
+                    about.iter().copied().filter(|it| it.covers(method, &path, &effort)).collect();
+                if effort.is_spent() {
+                    return Permit::refusing(Verdict::too_costly(self.is_ceiling));
+                }
+                // A mirror's rule opens only downloads, but asks about all that another rule opens.
+                let is_download = !request.sends_data && ["GET", "HEAD"].contains(&method.as_str());
+                let granting = || matching.iter().copied().filter(|entry| is_download || !entry.is_mirror);
+                let is_opened = granting().any(|entry| entry.opens(&request.host));
+                let restricting = matching.iter().copied().filter(|entry| entry.rule.action != Action::Allow);
+                deciding.push(strictest_entry(restricting.chain(granting()), is_opened));
+                is_narrow |= matching.iter().any(|it| it.rule.action == Action::Ask && it.rule.is_narrow());
+                let named = granting().filter_map(|entry| entry.rule.secret.as_ref());
+                secrets = Some(named.filter(|name| secrets.as_ref().is_none_or(|all| all.contains(name))).collect());
+            }
+        }
+        let rank = |it: &Option<&Entry>| Reverse((it.map_or(Action::Deny, |it| it.rule.action), it.is_some()));
+        let verdict = self.verdict_by(deciding.into_iter().min_by_key(rank).flatten());
+        Permit { verdict, secrets: secrets.into_iter().flatten().cloned().collect(), is_narrow }
+    }
+
     fn verdict<'a>(&self, host: &Host, matching: impl Iterator<Item = &'a Entry> + Clone) -> Verdict {
         let is_opened = matching.clone().any(|entry| entry.opens(host));
-        let counts = matching.filter(|entry| is_opened || entry.rule.action == Action::Deny);
-        match counts.min_by_key(|entry| std::cmp::Reverse(entry.rule.action)) {
+        self.verdict_by(strictest_entry(matching, is_opened))
+    }
+
+    fn verdict_by(&self, entry: Option<&Entry>) -> Verdict {
+        match entry {
             Some(Entry { rule, number, .. }) => Verdict {
                 action: rule.action,
                 rule: Some(format!("rule {number}: {rule}")),
@@ -214,13 +240,17 @@ impl Layer {
     }
 }
 
+/// The first of the strictest. An `ask` for `*` does not open what an `allow` for it would not.
+fn strictest_entry<'a>(matching: impl Iterator<Item = &'a Entry>, is_opened: bool) -> Option<&'a Entry> {
+    matching.filter(|entry| is_opened || entry.rule.action == Action::Deny).min_by_key(|it| Reverse(it.rule.action))
+}
+
 impl Entry {
     /// A restricted IPv4 address stays so behind NAT64 or a tunnel.
     fn applies(&self, host: &Host) -> bool {
         match host {
             _ if self.rule.action == Action::Allow => self.opens(host),
-            // Anyone can build a `Host::Name`, and another spelling must not slip past a deny rule.
-            Host::Name(name) => parse_name(name).is_ok_and(|name| self.host.matches_name(&name)),
+            Host::Name(name) => self.host.matches_name(name),
             Host::Address(address) => {
                 let address = address.to_canonical();
                 [address].into_iter().chain(embedded(address)).any(|address| self.host.matches_address(address))
@@ -240,11 +270,10 @@ impl Entry {
     }
 
     /// Some servers ignore the case of a path, so a rule that restricts does too.
-    fn covers(&self, method: &str, path: &Reading, sends_data: bool) -> bool {
+    fn covers(&self, method: &str, path: &[Vec<u8>], effort: &Effort) -> bool {
         let Rule { methods, paths, action, .. } = &*self.rule;
-        let is_download = !sends_data && ["GET", "HEAD"].contains(&method);
-        (is_download || !self.is_mirror)
+        effort.spend(STEPS_PER_ENTRY + methods.len())
             && (methods.is_empty() || methods.iter().any(|listed| listed.eq_ignore_ascii_case(method)))
-            && (paths.is_empty() || paths.iter().any(|pattern| pattern.matches(path, *action != Action::Allow)))
+            && (paths.is_empty() || paths.iter().any(|it| it.matches(path, *action != Action::Allow, effort)))
     }
 }

@@ -1,25 +1,24 @@
 //! The path of a request, and the patterns that rules have for it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 
-use crate::glob;
+use crate::glob::Effort;
 use crate::host::quoted;
+use crate::reading::Reading;
 
 const MAX_PATH: usize = 8192;
 const MAX_PATTERN: usize = 1024;
 /// What a pattern cannot hold as itself.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'%').add(b'*').add(b'/').add(b'?').add(b'\\');
 
-/// A path's decoded segments. None is empty, `.` or `..`.
-pub(crate) type Reading = Vec<Vec<u8>>;
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct RequestPath {
     normal: String,
-    /// Servers differ in what they make of an escaped slash, a backslash, a `;` or a second round of escapes.
+    /// Of `normal`, which is what a server is sent wherever a rule is about paths.
     readings: Vec<Reading>,
 }
 
@@ -29,17 +28,19 @@ impl RequestPath {
         if !raw.starts_with('/') || raw.len() > MAX_PATH {
             return Err(format!("a path starts with `/` and has at most {MAX_PATH} bytes"));
         }
-        let decoded = |segment: &&str| decode(segment.as_bytes());
-        let kept = resolve(raw.split('/'), decoded);
-        let is_folder = raw.rsplit('/').next().is_some_and(|last| matches!(&decoded(&last)[..], b"" | b"." | b".."));
-        let normal = format!("/{}{}", kept.join("/"), if is_folder && !kept.is_empty() { "/" } else { "" });
-        let quirks = if normal.contains(['%', '\\', ';']) { 0..32 } else { 0..1 };
-        let mut readings: Vec<Reading> = Vec::new();
-        for reading in quirks.map(|quirks| read(&kept, quirks)) {
-            if !readings.contains(&reading) {
-                readings.push(reading);
+        let (mut kept, mut is_folder) = (Vec::new(), false);
+        for segment in raw.split('/') {
+            let decoded = decode(segment.as_bytes());
+            is_folder = matches!(&decoded[..], b"" | b"." | b"..");
+            if decoded == b".." {
+                kept.pop();
+            } else if !is_folder {
+                kept.push(segment);
             }
         }
+        let normal = format!("/{}{}", kept.join("/"), if is_folder && !kept.is_empty() { "/" } else { "" });
+        let readings =
+            Reading::all(&normal).ok_or("servers could read the path in too many ways; use fewer escapes")?;
         Ok(Self { normal, readings })
     }
 
@@ -52,12 +53,13 @@ impl RequestPath {
         &self.readings
     }
 
-    /// The patterns that together allow this path and as little else as can be.
-    pub(crate) fn patterns(&self) -> Vec<String> {
+    /// The patterns that together allow this path and as little else as can be. Each could still take one more byte.
+    pub(crate) fn patterns(&self) -> BTreeSet<String> {
+        // A pattern cannot hold `..` by itself.
+        let escape = |it: &Vec<u8>| if it == b".." { "..*".into() } else { percent_encode(it, ESCAPED).to_string() };
         let write = |reading: &Reading| {
-            let segments: Vec<String> = reading.iter().map(|it| percent_encode(it, ESCAPED).to_string()).collect();
-            let mut pattern = format!("/{}", segments.join("/"));
-            if pattern.len() > MAX_PATTERN {
+            let mut pattern = format!("/{}", reading.segments().iter().map(escape).collect::<Vec<_>>().join("/"));
+            if pattern.len() >= MAX_PATTERN {
                 pattern.truncate(pattern[..MAX_PATTERN - 3].rfind('/').unwrap_or(0));
                 pattern += "/**";
             }
@@ -69,35 +71,6 @@ impl RequestPath {
 
 fn decode(bytes: &[u8]) -> Vec<u8> {
     percent_decode(bytes).collect()
-}
-
-fn resolve<T>(segments: impl Iterator<Item = T>, bytes: impl Fn(&T) -> Vec<u8>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for segment in segments {
-        match &bytes(&segment)[..] {
-            b"" | b"." => {}
-            b".." => drop(kept.pop()),
-            _ => kept.push(segment),
-        }
-    }
-    kept
-}
-
-/// Each bit of `quirks` is a habit that some servers have.
-fn read(segments: &[&str], quirks: u8) -> Reading {
-    let [twice, at_slash, at_backslash, drops_parameters, ends_at_zero] = [1, 2, 4, 8, 16].map(|bit| quirks & bit != 0);
-    let mut parts = Vec::new();
-    for segment in segments.iter().map(|segment| decode(segment.as_bytes())) {
-        let segment = if twice { decode(&segment) } else { segment };
-        let whole = segment.split(|byte| ends_at_zero && *byte == 0).next().unwrap_or_default();
-        for part in whole.split(|byte| at_slash && *byte == b'/' || at_backslash && *byte == b'\\') {
-            parts.extend(part.split(|byte| drops_parameters && *byte == b';').next().map(<[u8]>::to_vec));
-        }
-        if whole.len() < segment.len() {
-            break;
-        }
-    }
-    resolve(parts.into_iter(), Vec::clone)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,12 +88,15 @@ enum Segment {
 }
 
 impl PathPattern {
-    pub fn matches(&self, reading: &Reading, ignores_case: bool) -> bool {
+    pub fn matches(&self, segments: &[Vec<u8>], ignores_case: bool, effort: &Effort) -> bool {
         let same = |wanted: &Option<u8>, byte: &u8| {
             wanted.is_some_and(|wanted| wanted == *byte || ignores_case && wanted.eq_ignore_ascii_case(byte))
         };
-        let fits = |wanted: &Segment, segment: &Vec<u8>| matches!(wanted, Segment::Bytes(bytes) if glob::matches(bytes, segment, Option::is_none, same));
-        glob::matches(&self.segments, reading, |segment| *segment == Segment::Any, fits)
+        let fits = |wanted: &Segment, segment: &Vec<u8>| match wanted {
+            Segment::Bytes(bytes) => effort.matches(bytes, segment, Option::is_none, same),
+            Segment::Any => false,
+        };
+        effort.matches(&self.segments, segments, |segment| matches!(segment, Segment::Any), fits)
     }
 }
 

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use crate::host::{Host, parse_name, quoted};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Pattern {
     Any,
     Name(String),
@@ -19,11 +19,15 @@ pub(crate) enum Pattern {
 }
 
 impl Pattern {
+    /// Anyone can build a `Host::Name`, and another spelling must not slip past a deny rule.
     pub fn matches_name(&self, name: &str) -> bool {
+        let name = name.strip_suffix('.').unwrap_or(name);
         match self {
             Self::Any => true,
-            Self::Name(own) => own == name,
-            Self::Below(parent) => name.strip_suffix(parent.as_str()).is_some_and(|rest| rest.ends_with('.')),
+            Self::Name(own) => own.eq_ignore_ascii_case(name),
+            Self::Below(parent) => name
+                .split_at_checked(name.len().saturating_sub(parent.len()))
+                .is_some_and(|(rest, ending)| rest.ends_with('.') && ending.eq_ignore_ascii_case(parent)),
             Self::Block(_) => false,
         }
     }

@@ -1,6 +1,6 @@
 //! A policy, and the limits on its size.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 use stockade_api::{Action, Code, Error, Name, Result, Tier, nearest};
@@ -27,6 +27,7 @@ pub struct Policy {
     pub(crate) exposed_ports: Option<Ports>,
     pub(crate) public_ports: Option<Ports>,
     pub(crate) files: Files,
+    /// By their names in lower case.
     pub(crate) groups: BTreeMap<Name, Vec<Target>>,
     pub(crate) network: Vec<Rule>,
     pub(crate) commands: Vec<CommandRule>,
@@ -51,11 +52,13 @@ impl Policy {
 
     /// Adds the rule for each `--allow` value, with the secret that goes with it, unless the policy has it already.
     pub fn allowing<'a>(mut self, flags: impl IntoIterator<Item = (&'a str, Option<&'a Name>)>) -> Result<Self> {
+        let plain = self.network.iter().filter(|it| it.action == Action::Allow && !it.is_narrow() && !it.inspect);
+        let mut known: HashSet<_> = plain.map(|rule| (rule.hosts.clone(), rule.secret.clone())).collect();
         for (flag, secret) in flags {
             let hosts = self.hosts(flag, None, true);
             let hosts = hosts.map_err(|error| Error { message: format!("--allow: {}", error.message), ..error })?;
             let rule = Rule { secret: secret.cloned(), ..Rule::allowing(hosts) };
-            if self.network.len() <= MAX_RULES && !self.network.contains(&rule) {
+            if self.network.len() <= MAX_RULES && known.insert((rule.hosts.clone(), rule.secret.clone())) {
                 self.network.push(rule);
             }
         }
@@ -97,7 +100,10 @@ impl Policy {
 
     /// Whether an `--allow` value is well formed, and names no group but one of this policy's.
     pub fn understands(&self, flag: &str) -> bool {
-        self.hosts(flag, None, true).is_ok()
+        match flag.trim().strip_prefix('@') {
+            Some(group) => self.known_group(group).is_some(),
+            None => Target::parse(flag).is_ok(),
+        }
     }
 
     /// Whether it has a limit on spending, which nothing measures.
@@ -113,8 +119,25 @@ impl Policy {
 
     /// Whether it has a part that only applies at creation, and that differs from `old`'s.
     pub fn conflicts_with(&self, old: &Self) -> bool {
-        let fixed = |policy| Self::default().succeeding(policy);
-        !fixed(self).is_empty() && fixed(self) != fixed(old)
+        fn differs<T: PartialEq>(new: Option<T>, old: Option<T>) -> bool {
+            new.is_some() && new != old
+        }
+        fn set<T: Ord>(items: impl IntoIterator<Item = T>) -> Option<BTreeSet<T>> {
+            Some(BTreeSet::from_iter(items)).filter(|set| !set.is_empty())
+        }
+        let (new_caps, old_caps) = (self.limits.machine, old.limits.machine);
+        let tiers = |policy: &Self| set(policy.tiers.iter().flatten().map(|tier| tier.as_str()));
+        differs(tiers(self), tiers(old))
+            || differs(set(self.templates.iter().flatten()), set(old.templates.iter().flatten()))
+            || differs(set(&self.files.read_only), set(&old.files.read_only))
+            || differs(set(&self.files.hidden), set(&old.files.hidden))
+            || !self.tools.is_empty() && self.tools != old.tools
+            || differs(new_caps.cpus, old_caps.cpus)
+            || differs(new_caps.memory_mib, old_caps.memory_mib)
+            || differs(new_caps.disk_mib, old_caps.disk_mib)
+            || differs(new_caps.pids, old_caps.pids)
+            || differs(self.limits.ttl_s, old.limits.ttl_s)
+            || differs(self.limits.spend_usd, old.limits.spend_usd)
     }
 
     /// Reads `@GROUP` or `HOST[:PORT]`. With no port, only the flag's `*` has more than the web's.
@@ -135,9 +158,14 @@ impl Policy {
         }
     }
 
+    fn known_group(&self, text: &str) -> Option<Name> {
+        let name: Name = text.to_ascii_lowercase().parse().ok()?;
+        (PACKAGE_GROUPS.contains(&name.as_str()) || self.groups.contains_key(&name)).then_some(name)
+    }
+
     fn group(&self, text: &str) -> Result<Name> {
         let known = || PACKAGE_GROUPS.into_iter().chain(self.groups.keys().map(Name::as_str));
-        known().find(|name| name.eq_ignore_ascii_case(text)).and_then(|name| name.parse().ok()).ok_or_else(|| {
+        self.known_group(text).ok_or_else(|| {
             let hint = format!("try `@{}`, or define it under [groups]", nearest(text, known()).unwrap_or_default());
             Error::invalid(format!("there is no group {}", crate::host::quoted(&format!("@{text}"))), hint)
         })

@@ -2,15 +2,16 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use crate::host::quoted;
 
-/// Sorted ranges that neither overlap nor touch.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Ports(Vec<PortRange>);
+/// Sorted ranges that neither overlap nor touch. Each rule for a group shares those of its members.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Ports(Arc<[PortRange]>);
 
 /// Both ends are included, and neither is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct PortRange {
     low: u16,
     high: u16,
@@ -24,20 +25,22 @@ impl Ports {
     }
 
     pub fn every() -> Self {
-        Self(vec![EVERY])
+        Self([EVERY].into())
+    }
+
+    /// 443, and those of `given` from 1024 up.
+    pub fn https_and_high(given: &[Self]) -> Self {
+        let ranges = given.iter().flat_map(|ports| ports.0.iter()).filter(|range| range.high >= 1024);
+        let high = ranges.map(|range| PortRange { low: range.low.max(1024), ..*range });
+        high.chain([PortRange { low: 443, high: 443 }]).collect::<Vec<_>>().into()
     }
 
     pub fn contains(&self, port: u16) -> bool {
         self.0.get(self.0.partition_point(|range| range.high < port)).is_some_and(|range| range.low <= port)
     }
 
-    /// Those that are named one by one.
-    pub fn singles(&self) -> impl Iterator<Item = u16> {
-        self.0.iter().filter(|range| range.low == range.high).map(|range| range.low)
-    }
-
     pub fn only(&self) -> Option<u16> {
-        self.singles().next().filter(|_| self.0.len() == 1)
+        self.0.first().filter(|range| range.low == range.high && self.0.len() == 1).map(|range| range.low)
     }
 
     pub fn to_toml(&self) -> String {
@@ -56,7 +59,7 @@ impl From<Vec<PortRange>> for Ports {
             }
             touches
         });
-        Self(ranges)
+        Self(ranges.into())
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) struct Rule {
     pub action: Action,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Hosts {
     Matching(Pattern, Ports),
     Group(Name),
@@ -44,15 +44,20 @@ impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.action)?;
         if !self.methods.is_empty() {
-            write!(f, " {}", self.methods.join(","))?;
+            write!(f, " {}", brief(self.methods.join(",")))?;
         }
         match &self.hosts {
-            Hosts::Matching(host, ports) => write!(f, " {}:{ports}", host.bracketed())?,
+            Hosts::Matching(host, ports) => write!(f, " {}:{}", host.bracketed(), brief(ports.to_string()))?,
             Hosts::Group(name) => write!(f, " @{name}")?,
         }
         self.paths.iter().take(3).try_for_each(|path| write!(f, " {path}"))?;
         if self.paths.len() > 3 { f.write_str(" ...") } else { Ok(()) }
     }
+}
+
+/// Every refusal by a rule repeats it.
+fn brief(list: String) -> String {
+    if list.len() > 100 { format!("{list:.100}...") } else { list }
 }
 
 pub(crate) fn parse_method(text: &str) -> Result<String, String> {

@@ -7,10 +7,12 @@ use stockade_api::Name;
 
 use crate::file::write::{list, string};
 use crate::path::RequestPath;
+use crate::policy::Policy;
 use crate::rule::parse_method;
 
-/// More paths than this in one rule are cut back to the folders that they share.
-const MAX_PATHS: usize = 20;
+/// More paths than the first of these in one rule are cut back to the folders that they share. Each further one is for
+/// a file that would still be too large.
+const MAX_PATHS: [usize; 4] = [20, 5, 1, 0];
 
 /// One kind of thing that a sandbox did or tried on the network.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -30,22 +32,29 @@ pub struct Visit {
 pub fn suggest(visits: &[Visit]) -> String {
     let mut paths = BTreeMap::<Visit, BTreeSet<String>>::new();
     for visit in visits {
-        let method = visit.method.as_deref().and_then(|method| parse_method(method).ok());
+        // An empty method stands for those that a rule cannot name.
+        let method = visit.method.as_deref().map(|method| parse_method(method).unwrap_or_default());
         let path = visit.path.as_deref().and_then(|path| RequestPath::parse(path).ok());
-        let patterns = path.map_or_else(|| vec!["/**".into()], |path| path.patterns());
+        let patterns = path.map_or_else(|| ["/**".into()].into(), |path| path.patterns());
         paths.entry(Visit { method, path: None, ..visit.clone() }).or_default().extend(patterns);
     }
-    let mut rules = BTreeMap::<(Visit, Vec<String>), Vec<String>>::new();
-    for (mut visit, paths) in paths {
-        let method = visit.method.take();
-        rules.entry((visit, if method.is_some() { shorten(paths) } else { Vec::new() })).or_default().extend(method);
+    let mut files = MAX_PATHS.into_iter().map(|most| write_file(&paths, most));
+    files.find(|file| Policy::parse(file).is_ok()).unwrap_or_else(|| write_file(&paths, MAX_PATHS[0]))
+}
+
+fn write_file(paths: &BTreeMap<Visit, BTreeSet<String>>, most: usize) -> String {
+    let mut rules = BTreeMap::<(Visit, Vec<String>), Vec<&str>>::new();
+    for (visit, paths) in paths {
+        let paths = if visit.method.is_some() { shorten(paths, most) } else { Vec::new() };
+        rules.entry((Visit { method: None, ..visit.clone() }, paths)).or_default().extend(visit.method.as_deref());
     }
-    let write = |((visit, paths), methods): ((Visit, Vec<String>), Vec<String>)| {
+    let write = |((visit, paths), methods): ((Visit, Vec<String>), Vec<&str>)| {
         let lines = [
             visit.is_refused.then(|| "Tried, and refused:".into()),
             Some(format!("[[network]]\nhost = {}", string(&visit.host))),
             visit.port.map(|port| format!("ports = [{port}]")),
-            (!methods.is_empty()).then(|| format!("methods = {}\npaths = {}", list(&methods), list(&paths))),
+            (!methods.is_empty() && !methods.contains(&"")).then(|| format!("methods = {}", list(&methods))),
+            (!paths.is_empty()).then(|| format!("paths = {}", list(&paths))),
             visit.secret.map(|secret| format!("secret = {}", string(secret))),
         ];
         let lines: Vec<String> = lines.into_iter().flatten().collect();
@@ -55,14 +64,19 @@ pub fn suggest(visits: &[Visit]) -> String {
     rules.into_iter().map(write).collect::<Vec<_>>().join("\n")
 }
 
-fn shorten(mut paths: BTreeSet<String>) -> Vec<String> {
-    let mut depth = paths.iter().map(|path| path.matches('/').count()).max().unwrap_or(0);
-    while depth > 0 && (paths.len() > MAX_PATHS || paths.contains("/**")) {
-        depth -= 1;
-        let cut = |path: String| {
-            path.match_indices('/').nth(depth).map_or(path.clone(), |(at, _)| format!("{}/**", &path[..at]))
+/// At the greatest depth that leaves at most `most`.
+fn shorten(paths: &BTreeSet<String>, most: usize) -> Vec<String> {
+    let cut_at = |depth: usize| -> BTreeSet<String> {
+        let cut = |path: &String| {
+            path.match_indices('/').nth(depth).map_or_else(|| path.clone(), |(at, _)| format!("{}/**", &path[..at]))
         };
-        paths = paths.into_iter().map(cut).collect();
+        paths.iter().map(cut).collect()
+    };
+    if paths.contains("/**") {
+        return vec!["/**".into()];
+    } else if paths.len() <= most {
+        return paths.iter().cloned().collect();
     }
-    paths.into_iter().collect()
+    let depths: Vec<usize> = (1..paths.iter().map(|path| path.matches('/').count()).max().unwrap_or(0)).collect();
+    cut_at(depths.partition_point(|depth| cut_at(*depth).len() <= most)).into_iter().collect()
 }

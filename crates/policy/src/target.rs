@@ -56,7 +56,7 @@ impl Target {
     pub fn covers(&self, host: &Host, port: u16) -> bool {
         let is_host = match host {
             Host::Name(name) => self.host.matches_name(name),
-            Host::Address(address) => self.host.matches_address(*address),
+            Host::Address(address) => self.host.matches_address(address.to_canonical()),
         };
         is_host && self.ports.as_ref().is_none_or(|ports| ports.contains(port))
     }
@@ -74,8 +74,7 @@ impl Target {
         }
         let given = flags.iter().filter_map(|flag| Self::parse(flag).ok()).filter(|flag| flag.host == self.host);
         let given: Vec<Ports> = given.filter_map(|flag| flag.ports).collect();
-        let high = given.iter().flat_map(Ports::singles).filter(|port| *port >= 1024);
-        high.fold(format!("{self}:443"), |text, port| format!("{text},{port}"))
+        format!("{self}:{}", Ports::https_and_high(&given))
     }
 
     pub(crate) fn is_one_host(&self) -> bool {

@@ -6,6 +6,7 @@ use crate::file::write::{list, string};
 use crate::host::Host;
 use crate::path::RequestPath;
 use crate::pattern::Pattern;
+use crate::rule::parse_method;
 use crate::target::allow_flag;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +27,11 @@ pub struct Remedy {
 impl Verdict {
     pub(crate) fn unmatched(action: Action, is_by_ceiling: bool) -> Self {
         Self { action, rule: None, is_by_ceiling }
+    }
+
+    pub(crate) fn too_costly(is_by_ceiling: bool) -> Self {
+        let rule = Some("it takes too long to match against the rules; shorten it, or use fewer wildcards".into());
+        Self { action: Action::Deny, rule, is_by_ceiling }
     }
 
     /// Of two refusals, the one that another rule could not lift is the one to tell of.
@@ -54,8 +60,9 @@ impl Verdict {
             return Remedy::default();
         }
         let rule = port.zip(request).map(|(port, (method, path))| {
-            let (host, methods, paths) = (string(Pattern::from(host.clone())), list([method]), list(path.patterns()));
-            format!("{{ host = {host}, ports = [{port}], methods = {methods}, paths = {paths} }}")
+            let (host, paths) = (string(Pattern::from(host.clone())), list(path.patterns()));
+            let methods = parse_method(method).map_or(String::new(), |it| format!(" methods = {},", list([it])));
+            format!("{{ host = {host}, ports = [{port}],{methods} paths = {paths} }}")
         });
         Remedy { allow: Some(port.map_or(host.to_string(), |port| allow_flag(host, port))), rule }
     }

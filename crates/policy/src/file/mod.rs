@@ -49,17 +49,17 @@ pub(crate) fn parse(text: &str) -> Result<Policy> {
     }
     if let Some(tools) = top.table("tools")? {
         for (key, tool) in tools.keys().filter_map(|key| Some((key, tools.table(key).transpose()?))) {
-            policy.tools.insert(name(&tools, key)?, tool?.only(&["tier"])?.required("tier", keyword)?);
+            policy.tools.insert(name(&tools, key, key)?, tool?.only(&["tier"])?.required("tier", keyword)?);
         }
     }
     if let Some(groups) = top.table("groups")? {
-        let mut taken = BTreeSet::from(PACKAGE_GROUPS.map(String::from));
         for key in groups.keys() {
-            if !taken.insert(key.to_ascii_lowercase()) {
+            let name = name(&groups, key, &key.to_ascii_lowercase())?;
+            if PACKAGE_GROUPS.contains(&name.as_str()) || policy.groups.contains_key(&name) {
                 return Err(groups.invalid(key, format!("there is a group `@{key}` already")));
             }
             let members = groups.filled_list(key, |text| Target::parse(text).map_err(|error| error.message))?;
-            policy.groups.insert(name(&groups, key)?, members.unwrap_or_default());
+            policy.groups.insert(name, members.unwrap_or_default());
         }
     }
     policy.network = top.tables("network")?.into_iter().map(|table| rule(table, &policy)).collect::<Result<_>>()?;
@@ -112,18 +112,18 @@ fn limits(table: Table) -> Result<Caps> {
     };
     let count = |text: &str| text.trim().parse().map_err(|_| format!("{} is not a whole number", quoted(text)));
     let seconds = |text: &str| parse_duration(text).map(|time| time.as_secs_f64().ceil() as u64);
-    let positive = |key, parse: &dyn Fn(&str) -> Parsed<u64>| {
-        // Up to here a float holds every whole number, so that it is written and read back unchanged.
-        table.one(key, |text| {
-            parse(text)
-                .and_then(|it| (1..1 << 50).contains(&it).then_some(it).ok_or(format!("`{key}` is 0, or too large")))
-        })
+    let below = |bound: u64, key: &str, parse: &dyn Fn(&str) -> Parsed<u64>| {
+        let check = |it| (1..bound).contains(&it).then_some(it).ok_or_else(|| format!("`{key}` is 0, or too large"));
+        table.one(key, |text| parse(text).and_then(check))
     };
+    // Within these bounds a value is written and read back unchanged: a float holds it, and its bytes fit 64 bits.
+    let positive = |key, parse: &dyn Fn(&str) -> Parsed<u64>| below(1 << 50, key, parse);
+    let mib = |key| below(1 << 43, key, &parse_mib);
     Ok(Caps {
         machine: LimitsRequest {
             cpus: table.one("cpus", amount)?,
-            memory_mib: positive("memory", &parse_mib)?,
-            disk_mib: positive("disk", &parse_mib)?,
+            memory_mib: mib("memory")?,
+            disk_mib: mib("disk")?,
             pids: positive("pids", &count)?,
         },
         ttl_s: positive("ttl", &seconds)?,
@@ -171,6 +171,6 @@ fn words(text: &str) -> Parsed<String> {
     if (1..=1024).contains(&words.len()) { Ok(words) } else { Err("a pattern has 1 to 1024 bytes".into()) }
 }
 
-fn name(table: &Table, key: &str) -> Result<Name> {
-    key.parse().map_err(|why: String| table.invalid(key, why))
+fn name(table: &Table, key: &str, text: &str) -> Result<Name> {
+    text.parse().map_err(|why: String| table.invalid(key, why))
 }

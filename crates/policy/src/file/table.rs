@@ -21,7 +21,9 @@ pub struct Table<'a> {
 
 pub fn at(text: &str, span: Range<usize>, error: Error) -> Error {
     let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-    Error { message: format!("policy line {line}: {}", error.message), ..error }
+    // A cause may quote the file, and is shown on a terminal.
+    let cause = error.message.replace(char::is_control, "\u{fffd}");
+    Error { message: format!("policy line {line}: {cause}"), ..error }
 }
 
 impl<'a> Table<'a> {
