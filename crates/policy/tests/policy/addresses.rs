@@ -1,7 +1,9 @@
 //! Classification of addresses and the rules that open them. Nothing is dialled.
-#![allow(clippy::unwrap_used)]
 
-use stockade_policy::{Host, Policy, is_public};
+use stockade_api::Action;
+use stockade_policy::{Host, Policy, is_private_name, is_public};
+
+use crate::{host, policy, rules};
 
 const NON_PUBLIC: &str = "0.0.0.0 0.1.2.3 10.255.255.255 100.64.0.0 100.100.100.200 127.0.0.1 168.63.129.16
     169.254.169.254 172.16.0.0 172.31.255.255 192.0.0.192 192.0.2.1 192.88.99.1 192.168.0.1 198.19.255.255
@@ -12,13 +14,15 @@ const PUBLIC: &str = "9.255.255.255 11.0.0.0 100.63.255.255 100.128.0.0 168.63.1
     198.20.0.0 223.255.255.255 2400::1 ::ffff:11.0.0.1 64:ff9b::11.0.0.1 2002:b00:1::1 2001:0:b00:1::f4ff:fffe";
 
 fn allowing(flags: &[&str]) -> Policy {
-    let mut policy = Policy::default();
-    flags.iter().for_each(|flag| policy.allow(flag).unwrap());
-    policy
+    crate::allowing(Policy::default(), flags)
 }
 
 fn admits(policy: &Policy, address: &str, is_pinned: bool) -> bool {
-    policy.admits_address(address.parse().unwrap(), 443, is_pinned)
+    rules(policy).admits_address(&host("ba.test"), address.parse().unwrap(), 443, is_pinned)
+}
+
+fn connects(policy: &Policy, address: &str) -> bool {
+    rules(policy).connection(&Host::Address(address.parse().unwrap()), 443).verdict.action != Action::Deny
 }
 
 #[test]
@@ -28,7 +32,7 @@ fn broad_rules_open_public_addresses_and_no_others() {
         for text in list.split_whitespace() {
             let address = text.parse().unwrap();
             assert_eq!(is_public(address), expected, "{text}");
-            assert_eq!(policy.decide(&Host::Address(address), 443).is_allowed, expected, "{text}");
+            assert_eq!(connects(&policy, text), expected, "{text}");
             assert_eq!(admits(&policy, text, false), expected, "{text}");
         }
     }
@@ -55,6 +59,35 @@ fn a_denied_block_beats_pins_and_every_ipv6_spelling() {
     assert!(admits(&policy, "10.0.0.1", true));
     for address in ["11.0.0.1", "::ffff:11.0.0.1", "::11.0.0.1", "64:ff9b::11.0.0.1", "2002:b00:1::1"] {
         assert!(!admits(&policy, address, true), "{address}");
-        assert!(!policy.decide(&Host::Address(address.parse().unwrap()), 443).is_allowed, "{address}");
+        assert!(!connects(&policy, address), "{address}");
+    }
+}
+
+#[test]
+fn only_a_whole_allow_rule_or_a_mirror_admits_a_private_address() {
+    for (rule, is_admitted) in [
+        ("host = '10.0.0.0/8', methods = 'GET'", false),
+        ("host = '10.0.0.0/8', action = 'ask'", false),
+        ("host = '*', action = 'ask'", false),
+        ("host = '@pip'", true),
+        ("host = '@pip', action = 'deny'", false),
+    ] {
+        let policy = policy(&format!("network = [{{host = '*'}}, {{{rule}}}]"));
+        assert_eq!(admits(&policy, "10.0.0.1", false), is_admitted, "{rule}");
+    }
+}
+
+#[test]
+fn a_mirror_at_an_address_admits_no_other_name_there() {
+    assert!(!rules(&allowing(&["@pip", "*"])).admits_address(&host("a.test"), [10, 1, 0, 1].into(), 443, false));
+}
+
+#[test]
+fn private_names_are_told_by_their_ending() {
+    for name in ["db", "db.", "db.internal", "DB.Internal.", "a.b.svc", "x.cluster.local", "router.home.arpa"] {
+        assert!(is_private_name(name), "{name}");
+    }
+    for name in ["example.com", "example.com.", "internal.example.com", "a.notlocal"] {
+        assert!(!is_private_name(name), "{name}");
     }
 }
