@@ -23,6 +23,8 @@ pub const DEFAULT_USER: &str = "user";
 const SHOWN: [&str; 7] = ["usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32"];
 /// Installing a package changes one of these, and the generated layers are then made again.
 const WATCHED: [&str; 3] = ["/etc/ld.so.cache", "/etc/alternatives", "/usr/bin"];
+/// Where npm and pip keep machine-wide settings, tokens included, beside their own installation. Shown as empty.
+const BLANKED: [&str; 3] = ["usr/etc/npmrc", "usr/pip.conf", "usr/local/pip.conf"];
 
 /// The last folder holds `python` for hosts where nothing can be laid over `/usr`.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/stockade/bin";
@@ -154,6 +156,12 @@ fn describe(trusted_pem: &str) -> (Tree, Vec<&'static str>) {
     if ["/usr/local", "/usr/local/etc"].iter().all(|path| fs::symlink_metadata(path).is_ok_and(|it| it.is_dir())) {
         tree.folder("root/etc/local", 0o755);
         tree.link("usr/local/etc", "/etc/local");
+    }
+    // Also if the host has none yet, since a running sandbox would see one that is written later.
+    for path in BLANKED.map(Path::new) {
+        if !path.ancestors().skip(1).any(|folder| Path::new("/").join(folder).is_symlink()) {
+            tree.file(path, 0o644, Vec::new());
+        }
     }
     let find = |name| ["/usr/local/bin", "/usr/bin"].iter().map(|bin| Path::new(bin).join(name)).find(|it| it.exists());
     if let (None, Some(python3)) = (find("python"), find("python3")) {
