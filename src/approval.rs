@@ -33,7 +33,9 @@ pub fn describe(approval: &Approval) -> Vec<String> {
             lines.extend(content("Body", body));
         }
         Subject::Connection { host, port } => {
-            lines.push(format!("A connection to {host}:{port}. It is not HTTP, so what it will carry cannot be shown"));
+            lines.push(format!(
+                "A connection to {host}:{port}. It has not begun as HTTP, and may carry anything, unseen"
+            ));
         }
         Subject::Command { command, cwd, user, env, stdin, open_stdin } => {
             lines.extend(open_stdin.then(|| "Its input stays open, and what it is sent later is not shown".into()));

@@ -102,6 +102,19 @@ fn a_departure_a_delete_and_a_new_policy_withdraw_it() {
         stockade.ok(&["kill", &id, &process]);
         wait_for("it is withdrawn", || waiting(&stockade).is_empty());
 
+        let uploads = "head -c 4M /dev/zero > f; sleep 600 | curl -sX POST -T - https://a.test/echo & curl -sZ --data-binary @f 'https://a.test/echo?[1-3]'; wait";
+        let process = stockade.detach(&id, uploads);
+        wait_for("each whole upload waits, beside one that never ends", || waiting(&stockade).len() == 3);
+        stockade.ok(&["kill", &id, &process]);
+        stockade.stdout(&id, "rm f");
+        wait_for("they are withdrawn", || waiting(&stockade).is_empty());
+
+        let detached =
+            stockade.lines("POST", &format!("/sandboxes/{id}/exec"), r#"{"command": "touch a", "detach": true}"#);
+        wait_for("it waits", || waiting(&stockade).len() == 1);
+        drop(detached);
+        wait_for("it is withdrawn", || waiting(&stockade).is_empty());
+
         let mut events = stockade.lines("POST", &format!("/sandboxes/{id}/exec/stream"), r#"{"command": "touch a"}"#);
         assert_eq!(events.next()["subject"]["command"], "touch a");
         drop(events);
@@ -116,6 +129,12 @@ fn a_departure_a_delete_and_a_new_policy_withdraw_it() {
             held(&stockade, &doomed, "touch a", |_, _| drop(stockade.ok(&["rm", &doomed])))["error"]["code"],
             "policy_denied"
         );
+        let (strict, denial) =
+            (stockade.create_under(POLICY, &[]), json!({ "policy": "commands = [{ match = '*', action = 'deny' }]" }));
+        let change = |_: &str, _: &Value| {
+            drop(stockade.request("PUT", &format!("/sandboxes/{strict}/policy"), &denial.to_string()))
+        };
+        assert_eq!(held(&stockade, &strict, "touch a", change)["error"]["code"], "policy_denied");
         let large = stockade.sh(
             &stockade.create_under(POLICY, &[]),
             "head -c 17M /dev/zero | curl -s https://a.test/echo --data-binary @-",

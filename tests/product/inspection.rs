@@ -70,6 +70,26 @@ fn replies_stream_websockets_carry_and_a_broken_reply_stays_broken() {
 }
 
 #[test]
+fn early_replies_closed_connections_and_bodies_of_gets_work_as_they_do_directly() {
+    in_own_namespaces(|| {
+        let (stockade, site) = Site::with_server("");
+        let id = stockade.create_under(INSPECT, &[]);
+        stockade.stdout(&id, "head -c 20M /dev/zero > big");
+        for origin in ["http://a.test", "https://a.test:8443", "--http1.1 https://a.test:8443"] {
+            assert_eq!(
+                stockade.stdout(&id, &format!("for n in 1 2 3; do {STATUS} -T big {origin}/early; done")),
+                "413 ".repeat(3),
+                "{origin}"
+            );
+            assert_eq!(stockade.stdout(&id, &format!("curl -sS {origin}/once {origin}/once")), "ok ok ", "{origin}");
+            site.requests();
+            stockade.stdout(&id, &format!("echo query | curl -sS -X GET -T - {origin}/echo"));
+            assert_eq!(site.requests()[0]["body"], "query\n", "{origin}");
+        }
+    });
+}
+
+#[test]
 fn methods_and_paths_hold_however_a_request_is_spelt() {
     in_own_namespaces(|| {
         let (stockade, site) = Site::with_server("");
@@ -91,6 +111,8 @@ fn methods_and_paths_hold_however_a_request_is_spelt() {
             "/echo/open -d x",
             "/echo/open -H X-HTTP-Method-Override:DELETE",
             "/echo/open?_method=delete",
+            "/echo/open?a;%5Fmethod=delete",
+            "/echo/open -H X_HTTP_METHOD:PUT",
             "/echo/open -X CONNECT",
         ];
         for origin in ["http://a.test", "https://a.test", "--http1.1 https://a.test"] {
@@ -102,7 +124,7 @@ fn methods_and_paths_hold_however_a_request_is_spelt() {
                     .split_whitespace()
                     .filter(|it| *it == "403")
                     .count()
-                    >= 14
+                    >= 16
             );
             assert_eq!(site.lines(), [""; 0], "{origin}");
             stockade
@@ -253,6 +275,7 @@ fn rules_and_secrets_apply_through_an_upstream_proxy() {
             seen("curl -s https://c.test; curl -s http://db.internal; curl -s https://db.internal:8443").1,
             [""; 0]
         );
+        assert_eq!(seen("curl -s -X TRACE http://a.test/echo").1, [""; 0]);
         assert!(!stockade.stdout(&id, "env").contains("3128"));
         assert!(
             stockade

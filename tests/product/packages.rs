@@ -131,6 +131,9 @@ fn a_mirror_at_a_shut_address_opens_only_for_its_group() {
         assert!(plain["denied"][0]["reason"].as_str().unwrap().contains("127.0.0.1"), "{plain}");
         assert!(site.lines().is_empty());
         assert_eq!(run(&["@pip"], &format!("{PIP_INSTALL} one && python3 -m one"))["stdout"], "one\n");
+        site.requests();
+        let both = run(&["a.test", "@pip"], "curl -s https://a.test/page --next -fs -d data https://a.test/echo");
+        assert!(both["stdout"] == "hello\n" && site.lines() == ["GET /page"], "{both}");
     });
 }
 

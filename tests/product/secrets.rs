@@ -41,6 +41,8 @@ fn a_value_goes_only_into_its_field_for_its_host_over_verified_tls() {
             assert!(![TELLTALE, "header-value", "a%26b"].iter().any(|value| request.contains(value)), "{request}");
         }
         assert!(send("https://a.test:9443").is_empty());
+        stockade.stdout(&id, r#"curl -sL "https://a.test/moved?key=$Q""#);
+        assert_eq!(site.lines(), ["GET /moved?key=a%26b%20c", "GET /echo?key=a%26b%20c"]);
 
         let repository = "git init -q private/r; cd private/r; git -c user.name=a -c user.email=a@a.test commit -qm a --allow-empty; git update-server-info";
         success(stockade.program("sh").args(["-ec", repository]).output().unwrap());

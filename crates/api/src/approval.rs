@@ -41,7 +41,7 @@ pub enum Subject {
         body: Payload,
         secrets: Vec<Name>,
     },
-    /// It is not HTTP, so what it will carry is not known.
+    /// It has not begun as HTTP, so what it will carry is not known.
     Connection { host: String, port: u16 },
     Command {
         /// Shell text; a program and its arguments, quoted as for a shell; or an interpreter and its code.

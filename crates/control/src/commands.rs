@@ -37,11 +37,28 @@ impl Control {
         if verdict.action == Action::Allow || self.is_approved(&record.id, &covers).await {
             return Ok(record);
         }
-        let owner = Owner { project: record.project, sandbox: record.id };
-        self.ask(&owner, Question { rule: verdict.reason(), subject, covers }).await?;
-        let record =
-            self.store.sandbox(owner.sandbox.clone()).await?.ok_or_else(|| Error::sandbox_not_found(&owner.sandbox))?;
-        judge(&record).map(|_| record)
+        let (owner, mut changes) =
+            (Owner { project: record.project, sandbox: record.id }, self.policy_changes.subscribe());
+        let current = async || {
+            let record = self
+                .store
+                .sandbox(owner.sandbox.clone())
+                .await?
+                .ok_or_else(|| Error::sandbox_not_found(&owner.sandbox))?;
+            judge(&record).map(|_| record)
+        };
+        let until_denied = async {
+            while changes.changed().await.is_ok() {
+                current().await?;
+            }
+            Err(Error::internal("the server is ending"))
+        };
+        tokio::select! {
+            biased;
+            answer = self.ask(&owner, Question { rule: verdict.reason(), subject, covers }) => answer?,
+            denied = until_denied => return denied,
+        }
+        current().await
     }
 }
 

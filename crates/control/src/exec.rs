@@ -70,13 +70,18 @@ impl Control {
     /// Returns once the command has started.
     pub async fn detach(&self, caller: Caller, order: Order) -> Result<Process> {
         let (place, request) = self.place(&caller, order).await?;
-        let job = Job::check(request, Delivery::Detached)?;
+        let (job, (_client, client_has_gone)) =
+            (Job::check(request, Delivery::Detached)?, tokio::sync::oneshot::channel::<()>());
         self.to_the_end(async move |control| {
             let is_new = matches!(place, Place::New(_));
             let (operation, record) = control.enter(&caller, place, &job).await?;
             let (id, process) = (record.id.clone(), job.process().clone());
             let started = async {
-                let record = control.admit(&caller, record, &job).await?;
+                let record = tokio::select! {
+                    biased;
+                    admitted = control.admit(&caller, record, &job) => admitted?,
+                    _ = client_has_gone => return Err(client_gone()),
+                };
                 drop(control.start_job(control.ensure_running(record).await?, job).await?);
                 control.worker.process(&id, process.as_str()).await
             };

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use stockade_api::{Action, IDENTITY_HOST, Subject};
-use stockade_policy::{Host, Permit, Request, Rules, allow_flag};
+use stockade_policy::{Host, Permit, Request, Rules, Trust, allow_flag};
 use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use crate::denials::Attempt;
@@ -37,9 +38,15 @@ pub struct Uses {
     pub untouched: Option<Action>,
     /// The name in its TLS handshake, if it dialled an address.
     pub tls_name: Option<Host>,
-    /// Each with whether it is a pin.
-    pub addresses: Vec<(IpAddr, bool)>,
-    pub requests: Vec<Weak<(Request, Permit)>>,
+    pub addresses: Vec<(IpAddr, Trust)>,
+    pub requests: Vec<Weak<Decided>>,
+}
+
+/// A request, with the verdict under which it began.
+pub struct Decided {
+    pub request: Request,
+    pub permit: Permit,
+    pub _place: OwnedSemaphorePermit,
 }
 
 /// The program's `connect` has succeeded already, so a refusal or a failure reaches it as a reset.
@@ -99,12 +106,14 @@ impl Connection {
         self.allowance(Way::Sent).and_then(|_| self.allowance(Way::Received))?;
         // Few proxies open a tunnel to port 80.
         let is_forwarded = self.port == 80 && self.egress.around.outside.proxies.is_used(&self.host, false);
-        if passage.is_inspected || verdict.action == Action::Ask || is_forwarded {
-            let patience = if passage.is_inspected { MUST_SPEAK_WITHIN } else { SPEAKS_WITHIN };
+        // Or a program could wait, have its connection approved, and then make any requests unseen.
+        let must_inspect = passage.is_inspected || verdict.action == Action::Ask && [80, 443].contains(&self.port);
+        if must_inspect || verdict.action == Action::Ask || is_forwarded {
+            let patience = if must_inspect { MUST_SPEAK_WITHIN } else { SPEAKS_WITHIN };
             match timeout(patience, Protocol::of(&inside)).await.unwrap_or(Ok(None))? {
                 Some(Protocol::Tls) if !passage.is_inspected && verdict.action == Action::Allow => {}
                 Some(protocol) => return inspect::serve(inside, protocol, self.clone()).await,
-                None if passage.is_inspected => return Err(self.refuse(inspect::NOT_HTTP)),
+                None if must_inspect => return Err(self.refuse(inspect::NOT_HTTP)),
                 None => {}
             }
         }
@@ -131,14 +140,14 @@ impl Connection {
         let (uses, host, port) = (self.uses.lock(), &self.host, self.port);
         let rules: &Rules = &self.egress.rules();
         let passage = rules.connection(host, port);
-        let holds = |(request, before): &(Request, Permit)| {
+        let holds = |Decided { request, permit: before, .. }: &Decided| {
             let now = rules.request(request);
             now.verdict.action <= before.verdict.action && now.secrets.is_superset(&before.secrets)
         };
         passage.verdict.action != Action::Deny
             && uses.untouched.is_none_or(|before| !passage.is_inspected && passage.verdict.action <= before)
             && uses.tls_name.as_ref().is_none_or(|name| !rules.restricts(name, port))
-            && uses.addresses.iter().all(|(address, is_pinned)| rules.admits_address(host, *address, port, *is_pinned))
+            && uses.addresses.iter().all(|(address, trust)| rules.admits_address(host, *address, port, *trust))
             && uses.requests.iter().filter_map(Weak::upgrade).all(|request| holds(&request))
     }
 }

@@ -47,6 +47,10 @@ const MAX_CONNECTIONS: usize = 256;
 const ASSURED_CONNECTIONS: usize = 2;
 /// HTTP/2 streams that go on as HTTP/1.1 take a connection each.
 const SPARE_CONNECTIONS: usize = 64;
+/// Inspected ones, under way at once.
+const MAX_REQUESTS: usize = 512;
+/// Of the bodies that wait for approval.
+const MAX_HELD_BYTES: usize = 32 << 20;
 const TURN: Duration = Duration::from_millis(50);
 /// For all the rest, so that the server keeps descriptors for its other work.
 static ALL_CONNECTIONS: Semaphore = Semaphore::const_new(4096);
@@ -72,8 +76,8 @@ pub struct Egress {
     spare: Arc<Semaphore>,
     /// See [`Self::take_turn`].
     turn: tokio::sync::Mutex<()>,
-    /// Held while a body is read for an approval.
-    gathering: tokio::sync::Mutex<()>,
+    requests: Arc<Semaphore>,
+    held_bytes: Semaphore,
 }
 
 /// Serves one run of a sandbox. Dropping it ends every connection.
@@ -84,10 +88,24 @@ pub struct Gateway {
 impl Egress {
     /// `traffic` is what the sandbox has used so far.
     pub fn new(owner: Owner, rules: Rules, traffic: Traffic, around: Surroundings) -> Arc<Self> {
-        let (denials, names, resolver, visits, turn, gathering) = Default::default();
+        let (denials, names, resolver, visits, turn) = Default::default();
         let (rules, meter, spare) =
             (watch::Sender::new(rules.into()), Meter::new(traffic), Semaphore::new(SPARE_CONNECTIONS).into());
-        Arc::new(Self { denials, owner, around, rules, names, resolver, meter, visits, spare, turn, gathering })
+        let (requests, held_bytes) = (Semaphore::new(MAX_REQUESTS).into(), Semaphore::new(MAX_HELD_BYTES));
+        Arc::new(Self {
+            denials,
+            owner,
+            around,
+            rules,
+            names,
+            resolver,
+            meter,
+            visits,
+            spare,
+            turn,
+            requests,
+            held_bytes,
+        })
     }
 
     /// The sockets are inside the sandbox, and do not block.

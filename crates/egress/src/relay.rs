@@ -14,7 +14,7 @@ use crate::tls::{self, OTHER_NAME, Opening};
 
 /// The server may speak first, as in SSH, so its bytes flow while the program's first ones are awaited.
 pub async fn relay(mut inside: TcpStream, connection: &Connection) -> io::Result<()> {
-    let (mut outside, _) = connection.dial(true).await?;
+    let (mut outside, _) = connection.dial(true, false).await?;
     connection.egress.note(connection.attempt().visit(false)).await;
     let ((mut from_inside, to_inside), (from_outside, mut to_outside)) = (inside.split(), outside.split());
     let has_sent_all = Notify::new();

@@ -30,7 +30,7 @@ pub use explain::explain;
 pub use grant::Grant;
 pub use host::Host;
 pub use limits::TrafficCaps;
-pub use network::{Passage, Permit, Request, Rules};
+pub use network::{Passage, Permit, Request, Rules, Trust};
 pub use path::RequestPath;
 pub use policy::{Files, MAX_POLICY_BYTES, MAX_RULES, Policy};
 pub use sources::{PACKAGE_GROUPS, Packages, Sources};

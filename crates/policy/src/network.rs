@@ -56,6 +56,8 @@ pub struct Passage {
     pub is_inspected: bool,
     /// Some rule for it is about paths, so they are sent as they were matched.
     pub has_paths: bool,
+    /// It is to a package mirror.
+    pub has_mirror: bool,
     /// Those that any of its requests may use.
     pub secrets: BTreeSet<Name>,
 }
@@ -69,6 +71,22 @@ pub struct Request {
     pub path: RequestPath,
     /// It has a body, or asks to change protocol.
     pub sends_data: bool,
+}
+
+impl Request {
+    pub fn is_download(&self) -> bool {
+        !self.sends_data && self.methods.iter().all(|method| ["GET", "HEAD"].contains(&method.as_str()))
+    }
+}
+
+/// What speaks for an address that is not public.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trust {
+    None,
+    /// The connection is only for downloads, so it is enough that the host is a package mirror.
+    Mirror,
+    /// The operator has tied the name to it.
+    Pin,
 }
 
 /// The verdict on a request.
@@ -115,7 +133,14 @@ impl Rules {
         let secrets = secrets.unwrap_or_default();
         let is_inspected =
             !secrets.is_empty() || entries().any(|it| it.is_mirror || it.rule.inspect || it.rule.is_narrow());
-        Passage { verdict, is_inspected, has_paths: entries().any(|entry| !entry.rule.paths.is_empty()), secrets }
+        let has_mirror = entries().any(|entry| entry.is_mirror);
+        Passage {
+            verdict,
+            is_inspected,
+            has_mirror,
+            has_paths: entries().any(|entry| !entry.rule.paths.is_empty()),
+            secrets,
+        }
     }
 
     /// It must be allowed however a server may read it.
@@ -132,8 +157,8 @@ impl Rules {
     /// Whether an allowed connection to `host` may go to this address of it.
     ///
     /// A rule that restricts the address wins, since the name's rules would not hold the connection to it. A non-public
-    /// address needs a rule that names it and allows all, unless the operator pinned the name or made it a mirror.
-    pub fn admits_address(&self, host: &Host, address: IpAddr, port: u16, is_pinned: bool) -> bool {
+    /// address needs a rule that names it and allows all, or else `trust`.
+    pub fn admits_address(&self, host: &Host, address: IpAddr, port: u16, trust: Trust) -> bool {
         let address = address.to_canonical();
         let resolved = Host::Address(address);
         *host == resolved
@@ -142,7 +167,10 @@ impl Rules {
                 let is_named = || blocks().any(|it| it.opens(&resolved) && !it.is_mirror && !it.rule.is_narrow());
                 let is_mirror = || layer.about(host, port).any(|entry| entry.is_mirror);
                 blocks().all(|entry| entry.rule.action == Action::Allow)
-                    && (is_pinned || is_public(address) || is_named() || is_mirror())
+                    && (trust == Trust::Pin
+                        || is_public(address)
+                        || is_named()
+                        || trust == Trust::Mirror && is_mirror())
             })
     }
 

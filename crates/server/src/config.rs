@@ -175,7 +175,9 @@ impl Config {
             // The line itself is not shown, since it may hold a password.
             let line =
                 1 + text.bytes().take(error.span().unwrap_or_default().start).filter(|byte| *byte == b'\n').count();
-            format!("line {line}: {}", error.message())
+            let key = text.lines().nth(line - 1).and_then(|line| line.split_once('=')).map(|(key, _)| key.trim());
+            let key = key.filter(|key| key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'));
+            format!("line {line}{}: {}", key.map_or(String::new(), |key| format!(", `{key}`")), error.message())
         })?;
         if config.idle.as_secs() == 0 { Err("`idle` is under one second".into()) } else { Ok(config) }
     }

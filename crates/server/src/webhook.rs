@@ -51,11 +51,27 @@ impl Webhook {
     pub fn start(self, control: Control, outside: Arc<Outside>) {
         let announcements = control.announcements();
         tokio::spawn(async move {
-            announcements.for_each_concurrent(AT_ONCE, |approval| self.deliver(&control, &outside, approval)).await;
+            announcements
+                .for_each_concurrent(AT_ONCE, |approval| self.deliver_while_waiting(&control, &outside, approval))
+                .await;
         });
     }
 
-    async fn deliver(&self, control: &Control, outside: &Outside, approval: Arc<Approval>) {
+    /// A sandbox that asks and withdraws must not keep others' approvals from a slow webhook.
+    async fn deliver_while_waiting(&self, control: &Control, outside: &Outside, approval: Arc<Approval>) {
+        let waiting = async {
+            while control.is_waiting(&approval) {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = waiting => {}
+            () = self.deliver(outside, &approval) => {}
+        }
+    }
+
+    async fn deliver(&self, outside: &Outside, approval: &Approval) {
         let Some(url) = &self.url else { return };
         let body =
             json!({ "type": "approval.requested", "timestamp": approval.created_at, "data": *approval }).to_string();
@@ -65,7 +81,7 @@ impl Webhook {
             for (name, value) in HEADERS.into_iter().zip(self.key.sign(&approval.id, body.as_bytes())) {
                 request = request.header(name, value);
             }
-            let Some(request) = request.body(body.clone().into()).ok().filter(|_| control.is_waiting(&approval)) else {
+            let Ok(request) = request.body(body.clone().into()) else {
                 return;
             };
             let Err(error) = outside.request(request).await else { return };

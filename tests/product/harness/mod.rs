@@ -16,7 +16,7 @@ pub use kernel::{KernelObjects, is_alive, processes_with};
 pub use namespace::in_own_namespaces;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
-pub use site::{Site, WEBSOCKET};
+pub use site::{SITE_CONFIG, Site, WEBSOCKET};
 pub use tmux::Tmux;
 
 /// Generous, because it only bounds a failure, and hosts may be emulated.

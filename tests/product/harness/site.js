@@ -19,6 +19,10 @@ function log(request, body) {
 }
 
 async function serve(request, response) {
+  if (request.url === "/early") {
+    response.writeHead(413, { connection: "close", "content-length": 0 }).end(() => request.socket.destroy());
+    return;
+  }
   const chunks = [];
   request.on("data", (chunk) => chunks.push(chunk));
   await new Promise((resolve) => request.on("end", resolve));
@@ -36,6 +40,8 @@ async function serve(request, response) {
     fs.createReadStream(file).pipe(response);
   } else if (pathname === "/redirect") {
     response.writeHead(302, { location: searchParams.get("to") }).end();
+  } else if (pathname === "/moved") {
+    response.writeHead(302, { location: request.url.replace("moved", "echo") }).end();
   } else if (pathname === "/gzip" || pathname === "/br") {
     const pack = pathname === "/br" ? zlib.brotliCompressSync : zlib.gzipSync;
     response.writeHead(200, { "content-encoding": pathname.slice(1) }).end(pack(echo));
@@ -51,8 +57,12 @@ async function serve(request, response) {
   } else if (pathname === "/release") {
     streams.splice(0).forEach((stream) => stream.end("last\n"));
     response.end();
+  } else if (pathname === "/once") {
+    if (request.socket.isUsed) request.socket.destroy();
+    request.socket.isUsed = true;
+    response.end("ok ");
   } else if (pathname === "/broken") {
-    response.write("part", () => request.socket.destroy());
+    response.write("part", () => (request.stream ?? request.socket).destroy(new Error("broken")));
   } else if (pathname.startsWith("/echo")) {
     response.setHeader("x-echo", request.headers.authorization ?? "none");
     response.end(echo);

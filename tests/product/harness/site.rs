@@ -18,7 +18,7 @@ use serde_json::Value;
 use super::{Stockade, success};
 
 /// Pins the site's names, and trusts its CA.
-const SITE_CONFIG: &str = r#"pool = 1
+pub const SITE_CONFIG: &str = r#"pool = 1
 upstream_ca = "../ca.pem"
 resolve = ["a.test=127.0.0.1", "b.test=127.0.0.1", "x.y.wild.test=127.0.0.1", "six.test=::1"]
 "#;

@@ -3,29 +3,30 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
-use hyper::rt::Executor;
+
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Response, StatusCode, Version};
-use hyper_util::rt::TokioIo;
+
 use parking_lot::Mutex;
 use stockade_api::{Action, Denial, Name};
-use stockade_policy::{Passage, Permit, Request, RequestPath, Visit};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use stockade_policy::{Passage, Request, RequestPath, Visit};
 
 use super::mask::Mask;
+use super::upload::Upload;
 use super::upstream::{Upstream, upstream};
-use super::{Body, Fault, Tasks, head, hold};
+use super::{Body, Fault, Tasks, head, hold, websocket};
 use crate::Credential;
-use crate::connection::Connection;
+use crate::connection::{Connection, Decided};
 use crate::denials::Attempt;
 
 /// While anyone has this, a change of the rules is checked against it.
-type Underway = Arc<(Request, Permit)>;
+type Underway = Arc<Decided>;
 
 /// Those of one connection.
 pub struct Exchanges {
@@ -34,7 +35,10 @@ pub struct Exchanges {
     /// For an upstream proxy that forwards these requests, rather than carrying them in a tunnel.
     proxy_authorization: Option<HeaderValue>,
     upstream: Upstream,
+    /// For downloads from a package mirror, which alone may reach it at an address that is not public.
+    to_mirror: Upstream,
     tasks: Tasks,
+    has_sent: AtomicBool,
     websocket: Mutex<Option<([OnUpgrade; 2], Mask, Underway)>>,
 }
 
@@ -46,43 +50,36 @@ enum Refusal {
 
 impl Exchanges {
     pub fn new(connection: Arc<Connection>, is_tls: bool, is_http2: bool, tasks: Tasks) -> Self {
-        let upstream = upstream(connection.clone(), is_tls, is_http2, tasks.clone());
+        let [upstream, to_mirror] = [false, true]
+            .map(|is_download| upstream(connection.clone(), (is_tls, is_http2), is_download, tasks.clone()));
         let proxy = connection.egress.around.outside.proxies.find(&connection.host, false).ok().flatten();
         let proxy_authorization = proxy.filter(|_| !is_tls && !is_http2).and_then(|proxy| proxy.authorization);
-        Self { connection, is_tls, proxy_authorization, upstream, tasks, websocket: Mutex::default() }
+        Self {
+            connection,
+            is_tls,
+            proxy_authorization,
+            upstream,
+            to_mirror,
+            tasks,
+            has_sent: false.into(),
+            websocket: Mutex::default(),
+        }
     }
 
     pub async fn reply(&self, request: hyper::Request<Incoming>) -> Response<Body> {
-        let (head, mut body) = request.into_parts();
-        let waits_to_send = head.headers.contains_key(header::EXPECT);
+        let (head, body) = request.into_parts();
+        let body = Upload::new(body, head.headers.contains_key(header::EXPECT), self.tasks.clone());
         let replied = match self.decide(&head, !body.is_end_stream()).await {
             Ok((underway, passage)) => self.forward(head, body, underway, passage).await,
-            Err(refusal) => {
-                // Closing with unread input would reset the connection, and the program would lose the reply.
-                if !waits_to_send {
-                    self.tasks.execute(async move { while let Some(Ok(_)) = body.frame().await {} });
-                }
-                Err(refusal)
-            }
+            Err(refusal) => Err(refusal),
         };
         replied.unwrap_or_else(Refusal::into_response)
     }
 
     /// Once the connection's last request has turned it into one.
     pub async fn carry_websocket(&self) -> io::Result<()> {
-        let Some(([near, far], mut mask, _underway)) = self.websocket.lock().take() else { return Ok(()) };
-        let (near, far) = tokio::try_join!(near, far).map_err(io::Error::other)?;
-        let [(mut from_near, mut to_near), (mut from_far, mut to_far)] =
-            [near, far].map(TokioIo::new).map(tokio::io::split);
-        let up = async { tokio::io::copy(&mut from_near, &mut to_far).await.and(to_far.shutdown().await) };
-        let down = async {
-            let mut buffer = vec![0; 32 * 1024];
-            while let count @ 1.. = from_far.read(&mut buffer).await? {
-                to_near.write_all(&mask.pass(&buffer[..count])).await.and(to_near.flush().await)?;
-            }
-            to_near.write_all(&mask.rest()).await.and(to_near.shutdown().await)
-        };
-        tokio::try_join!(up, down).map(drop)
+        let Some((ends, mask, _underway)) = self.websocket.lock().take() else { return Ok(()) };
+        websocket::carry(ends, mask).await
     }
 
     async fn decide(&self, head: &Parts, has_body: bool) -> Result<(Underway, Passage), Refusal> {
@@ -97,6 +94,11 @@ impl Exchanges {
                 "CONNECT, transfer codings and several method overrides do not pass where requests are inspected";
             return Err(refuse(StatusCode::FORBIDDEN, reason));
         }
+        if head.method == Method::TRACE && self.proxy_authorization.is_some() {
+            return Err(refuse(StatusCode::FORBIDDEN, "TRACE would show the upstream proxy's password"));
+        }
+        let busy = |_| refuse(StatusCode::TOO_MANY_REQUESTS, "the sandbox has too many requests under way");
+        let _place = egress.requests.clone().try_acquire_owned().map_err(busy)?;
         let path = RequestPath::parse(head.uri.path()).map_err(|why| refuse(StatusCode::BAD_REQUEST, &why))?;
         let request = Request {
             host: host.clone(),
@@ -108,12 +110,12 @@ impl Exchanges {
         let (underway, passage) = {
             let (mut uses, rules) = (uses.lock(), egress.rules());
             let permit = rules.request(&request);
-            let underway = Arc::new((request, permit));
+            let underway = Arc::new(Decided { request, permit, _place });
             uses.requests.retain(|request| request.strong_count() > 0);
             uses.requests.push(Arc::downgrade(&underway));
             (underway, rules.connection(host, *port))
         };
-        let (request, permit) = &*underway;
+        let Decided { request, permit, .. } = &*underway;
         if permit.verdict.action == Action::Deny {
             return Err(Refusal::Denied(
                 StatusCode::FORBIDDEN,
@@ -129,16 +131,20 @@ impl Exchanges {
     async fn forward(
         &self,
         mut head: Parts,
-        body: Incoming,
+        body: Upload,
         underway: Underway,
         passage: Passage,
     ) -> Result<Response<Body>, Refusal> {
-        let (egress, (request, permit)) = (&self.connection.egress, &*underway);
+        let (egress, Decided { request, permit, .. }) = (&self.connection.egress, &*underway);
         let refuse = |status, reason: &str| self.refuse(status, attempt(request), reason);
         let near = head.extensions.remove::<OnUpgrade>().filter(|_| head::wants_websocket(&head));
         let path = passage.has_paths.then(|| request.path.normal());
         head::prepare(&mut head, (&request.host, request.port, self.is_tls), path)
             .ok_or_else(|| refuse(StatusCode::BAD_REQUEST, "its URL cannot be sent on"))?;
+        // The HTTP library would send a GET without its body.
+        if !body.is_end_stream() && !head.headers.contains_key(header::CONTENT_LENGTH) {
+            head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
         let (mut body, mut secrets) = (keeping(body, underway.clone()), self.secrets(&passage).await?);
         if !secrets.is_empty() {
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -159,9 +165,14 @@ impl Exchanges {
         }
         head.headers.extend(self.proxy_authorization.clone().map(|value| (header::PROXY_AUTHORIZATION, value)));
 
-        let mut response = self.upstream.request(hyper::Request::from_parts(head, body)).await.map_err(failure)?;
-        let (mask, is_switching) =
-            (Mask::new(secrets.iter().flat_map(Credential::forms).collect()), response.status().as_u16() == 101);
+        let mut response = self
+            .send(
+                head,
+                body,
+                if passage.has_mirror && request.is_download() { &self.to_mirror } else { &self.upstream },
+            )
+            .await?;
+        let (mask, is_switching) = (self.mask(&secrets, response.status()), response.status().as_u16() == 101);
         match near.filter(|_| is_switching) {
             Some(near) => {
                 *self.websocket.lock() =
@@ -185,21 +196,41 @@ impl Exchanges {
         }
     }
 
+    /// A host may close an idle connection just as it is used, and programs repeat a harmless request then.
+    async fn send(&self, head: Parts, body: Body, upstream: &Upstream) -> Result<Response<Incoming>, Refusal> {
+        let is_repeatable =
+            self.has_sent.swap(true, Ordering::Relaxed) && head.method.is_safe() && body.is_end_stream();
+        let again = is_repeatable.then(|| hyper::Request::from_parts(head.clone(), Body::default()));
+        match (upstream.request(hyper::Request::from_parts(head, body)).await, again) {
+            (Err(error), Some(again)) if !error.is_connect() => upstream.request(again).await.map_err(failure),
+            (sent, _) => sent.map_err(failure),
+        }
+    }
+
+    /// A proxy's error page may quote the request.
+    fn mask(&self, secrets: &[Credential], status: StatusCode) -> Mask {
+        let password = self.proxy_authorization.iter().filter(|_| status.as_u16() >= 400);
+        let password = password.filter_map(|value| value.as_bytes().rsplit(|byte| *byte == b' ').next()).map(Vec::from);
+        let mut mask = Mask::new(secrets.iter().flat_map(Credential::forms).chain(password).collect());
+        mask.swaps = secrets.iter().filter_map(Credential::swap).collect();
+        mask
+    }
+
     /// All that any request to this host may use, since its reply may hold one that an earlier request sent.
     async fn secrets(&self, passage: &Passage) -> Result<Vec<Credential>, Refusal> {
-        let egress = &self.connection.egress;
+        let Connection { egress, host, port, .. } = &*self.connection;
         if passage.secrets.is_empty() {
             return Ok(Vec::new());
         }
         let found = egress.around.overseer.secrets(&egress.owner, &passage.secrets).await;
-        found.map_err(|error| self.refuse(StatusCode::BAD_GATEWAY, self.connection.attempt(), &error.message))
+        let found =
+            found.map_err(|error| self.refuse(StatusCode::BAD_GATEWAY, self.connection.attempt(), &error.message))?;
+        Ok(found.into_iter().filter(|secret| secret.is_bound_to(host, *port)).collect())
     }
 
     /// Gives the names of those that it put in.
     fn fill(&self, head: &mut Parts, secrets: &[Credential], allowed: &BTreeSet<Name>) -> Vec<Name> {
-        let Connection { host, port, .. } = &*self.connection;
-        let usable =
-            secrets.iter().filter(|it| self.is_tls && allowed.contains(&it.name) && it.is_bound_to(host, *port));
+        let usable = secrets.iter().filter(|it| self.is_tls && allowed.contains(&it.name));
         usable.filter(|secret| secret.fill(head)).map(|secret| secret.name.clone()).collect()
     }
 
@@ -213,7 +244,10 @@ fn attempt(request: &Request) -> Attempt<'_> {
     Attempt { host: &request.host, port: Some(request.port), request: Some((method, &request.path)) }
 }
 
-fn keeping(body: Incoming, underway: Underway) -> Body {
+fn keeping(
+    body: impl hyper::body::Body<Data = bytes::Bytes, Error = hyper::Error> + Send + 'static,
+    underway: Underway,
+) -> Body {
     let body = body.map_err(move |error| {
         let _kept = &underway;
         Fault::from(error)

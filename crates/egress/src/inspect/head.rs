@@ -34,9 +34,24 @@ pub fn is_for(head: &Parts, host: &Host, port: u16) -> bool {
         && headers.all(|it| Authority::try_from(it.as_bytes()).is_ok_and(is_same))
 }
 
+/// Servers that turn headers into variables cannot tell `_` from `-`.
+fn is_among(name: &HeaderName, names: &[&str]) -> bool {
+    name.as_str().starts_with('x') && names.contains(&name.as_str().replace(['_', '.'], "-").as_str())
+}
+
 pub fn methods(head: &Parts) -> Vec<String> {
-    let headers = METHOD_OVERRIDES.iter().flat_map(|name| head.headers.get_all(*name)).map(HeaderValue::as_bytes);
-    let in_query = head.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.strip_prefix("_method="));
+    let headers =
+        head.headers.iter().filter(|(name, _)| is_among(name, &METHOD_OVERRIDES)).map(|(_, value)| value.as_bytes());
+    let in_query = head.uri.query().unwrap_or_default().split(['&', ';']).filter_map(|pair| pair.split_once('='));
+    // PHP drops spaces before a name, and reads a dot in it as `_`.
+    let names_method = |key: &str| {
+        percent_encoding::percent_decode_str(key)
+            .decode_utf8_lossy()
+            .trim_start_matches([' ', '+'])
+            .replace('.', "_")
+            .eq_ignore_ascii_case("_method")
+    };
+    let in_query = in_query.filter(|(key, _)| names_method(key)).map(|(_, value)| value);
     let mut methods = vec![head.method.to_string()];
     for named in headers.chain(in_query.map(str::as_bytes)).flat_map(|list| list.split(|byte| *byte == b',')) {
         let method = percent_encoding::percent_decode(named.trim_ascii()).decode_utf8_lossy().to_ascii_uppercase();
@@ -81,7 +96,8 @@ pub fn prepare(head: &mut Parts, (host, port, is_tls): (&Host, u16, bool), path:
     if head.headers.get(header::TE).is_some_and(|codings| codings != "trailers") {
         head.headers.remove(header::TE);
     }
-    for name in PATH_OVERRIDES.into_iter().filter(|_| path.is_some()).chain(["host"]) {
+    let overrides = head.headers.keys().filter(|name| path.is_some() && is_among(name, &PATH_OVERRIDES));
+    for name in overrides.cloned().chain([header::HOST, header::MAX_FORWARDS]).collect::<Vec<_>>() {
         head.headers.remove(name);
     }
     // HTTP/2 may send each cookie by itself, and HTTP/1.1 may not.

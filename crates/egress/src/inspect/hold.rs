@@ -1,26 +1,29 @@
 //! Holds a request, whole, until it is approved.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::http::request::Parts;
 use stockade_api::{Name, Subject};
-use stockade_policy::{Permit, Request, allow_flag};
+use stockade_policy::allow_flag;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Body;
+use crate::connection::Decided;
 use crate::{Egress, Question};
 
 const MAX_BODY: usize = 16 << 20;
-/// For the held bodies of all sandboxes. One sandbox cannot take it all, since it gathers one body at a time and has
-/// few questions open.
-static ROOM: Semaphore = Semaphore::const_new(512 << 20);
+/// For the held bodies of all sandboxes. Each has a share of its own too.
+static ROOM: Semaphore = Semaphore::const_new(1 << 30);
+const GATHER_WITHIN: Duration = Duration::from_secs(60);
 
 /// Gives the very bytes that were approved, without trailers. The error is the reason.
 pub async fn hold(
     egress: &Egress,
-    (request, permit): &(Request, Permit),
+    Decided { request, permit, .. }: &Decided,
     head: &Parts,
-    mut body: Body,
+    body: Body,
     secrets: Vec<Name>,
 ) -> Result<Body, String> {
     let place = allow_flag(&request.host, request.port);
@@ -31,23 +34,9 @@ pub async fn hold(
     if egress.around.overseer.is_approved(&egress.owner, &covers).await {
         return Ok(body);
     }
-    let (mut bytes, mut room, turn) = (Vec::new(), None::<SemaphorePermit>, egress.gathering.lock().await);
-    while let Some(frame) = body.frame().await {
-        let Ok(data) = frame.map_err(|_| "its body was cut off")?.into_data() else { continue };
-        if bytes.len() + data.len() > MAX_BODY {
-            return Err("a rule asks about it, and its body is over the 16 MiB that can be held".into());
-        }
-        let more =
-            ROOM.try_acquire_many(data.len() as u32).map_err(|_| "the server holds too many requests already")?;
-        match &mut room {
-            None => room = Some(more),
-            Some(held) => held.merge(more),
-        }
-        bytes.extend_from_slice(&data);
-    }
-    drop(turn);
+    let gathered = tokio::time::timeout(GATHER_WITHIN, gather(egress, body)).await;
+    let (bytes, _room) = gathered.map_err(|_| "a rule asks about it, and its body did not end within a minute")??;
     egress.take_turn().await;
-    let bytes = Bytes::from(bytes);
     // A header's bytes that are not ASCII are shown as Latin-1, which loses nothing.
     let headers = head
         .headers
@@ -58,4 +47,24 @@ pub async fn hold(
     let question = Question { rule: permit.verdict.reason(), subject, covers };
     egress.around.overseer.ask(&egress.owner, question).await.map_err(|error| error.message)?;
     Ok(Full::new(bytes).map_err(|never| match never {}).boxed_unsync())
+}
+
+async fn gather(egress: &Egress, mut body: Body) -> Result<(Bytes, Option<[SemaphorePermit<'_>; 2]>), &'static str> {
+    let (mut bytes, mut room) = (Vec::new(), None::<[SemaphorePermit; 2]>);
+    while let Some(frame) = body.frame().await {
+        let Ok(data) = frame.map_err(|_| "its body was cut off")?.into_data() else { continue };
+        if bytes.len() + data.len() > MAX_BODY {
+            return Err("a rule asks about it, and its body is over the 16 MiB that can be held");
+        }
+        let [Ok(own), Ok(shared)] = [&egress.held_bytes, &ROOM].map(|room| room.try_acquire_many(data.len() as u32))
+        else {
+            return Err("a rule asks about it, and too much is held already");
+        };
+        match &mut room {
+            None => room = Some([own, shared]),
+            Some(held) => held.iter_mut().zip([own, shared]).for_each(|(held, more)| held.merge(more)),
+        }
+        bytes.extend_from_slice(&data);
+    }
+    Ok((bytes.into(), room))
 }

@@ -1,11 +1,12 @@
 //! Overwrites secrets in a reply with `*`, so that its length and framing stay as they are.
 
 use std::io;
+use std::time::Duration;
 
 use async_compression::tokio::bufread::{GzipDecoder, ZlibDecoder};
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use http_body_util::{BodyExt, BodyStream, StreamBody};
+use futures_util::{TryStreamExt, stream};
+use http_body_util::{BodyExt, StreamBody};
 use hyper::Response;
 use hyper::body::{Body as _, Frame};
 use hyper::header::{self, HeaderMap, HeaderValue};
@@ -15,19 +16,24 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::{Body, Fault};
 
-/// What may be the start of a secret is held back once it is this long. Holding less would stall streams by chance.
-const HELD_FROM: usize = 4;
+/// How long the end of a reply of unknown length is held back, in case more of a secret follows.
+const HELD_FOR: Duration = Duration::from_millis(250);
 
+/// What is held back, and for how long, depends only on the secrets' length. Were it only what looks like the start of
+/// one, a sandbox could have a host repeat its guesses, and learn a secret a byte at a time.
 #[derive(Clone, Default)]
 pub struct Mask {
     secrets: Vec<Vec<u8>>,
-    /// The end of the stream so far, as far as it may be the start of a secret: as it came, and masked.
+    /// In a header that has a URL to follow, each first text becomes the second.
+    pub swaps: Vec<(String, String)>,
+    /// As much of the stream's end as could be the start of a secret: as it came, and masked.
     tail: [Vec<u8>; 2],
     /// How much of the tail has been given out.
     released: usize,
 }
 
 impl Mask {
+    /// No secret has a control character.
     pub fn new(mut secrets: Vec<Vec<u8>>) -> Self {
         secrets.retain(|secret| !secret.is_empty());
         secrets.sort();
@@ -43,19 +49,18 @@ impl Mask {
     pub fn pass(&mut self, chunk: &[u8]) -> Bytes {
         let [seen, mut masked] = self.tail.each_ref().map(|tail| [tail, chunk].concat());
         self.overwrite(&seen, &mut masked);
-        let start_of = |secret: &Vec<u8>| {
-            ((seen.len() + 1).saturating_sub(secret.len())..seen.len()).find(|at| secret.starts_with(&seen[*at..]))
-        };
-        let start = self.secrets.iter().filter_map(start_of).min().unwrap_or(seen.len());
-        let end = if seen.len() - start < HELD_FROM { seen.len() } else { start.max(self.released) };
+        let longest = self.secrets.iter().map(Vec::len).max().unwrap_or(1);
+        let start =
+            seen.len() - seen.iter().rev().take(longest - 1).take_while(|byte| !byte.is_ascii_control()).count();
+        let end = start.max(self.released);
         self.tail = [seen[start..].into(), masked[start..].into()];
         Bytes::from(masked).slice(std::mem::replace(&mut self.released, end - start)..end)
     }
 
-    /// What was held back when the stream ended.
-    pub fn rest(&mut self) -> Bytes {
-        let [_, masked] = std::mem::take(&mut self.tail);
-        Bytes::from(masked).slice(std::mem::take(&mut self.released)..)
+    /// Gives what is held back. If that was the start of a secret, the rest is still masked.
+    pub fn release(&mut self) -> Bytes {
+        let [_, masked] = &self.tail;
+        Bytes::copy_from_slice(&masked[std::mem::replace(&mut self.released, masked.len())..])
     }
 
     /// Fails for a body that cannot be read, and so not masked.
@@ -80,22 +85,35 @@ impl Mask {
         Ok(Response::from_parts(head, self.body(body)))
     }
 
-    fn body(mut self, body: Body) -> Body {
-        let frames = BodyStream::new(body).map_ok(Some).chain(stream::iter([Ok(None)])).map_ok(move |frame| {
-            let (data, trailers) = match frame.map(Frame::into_data) {
-                Some(Ok(data)) => (self.pass(&data), None),
-                last => (self.rest(), last.and_then(|frame| frame.err()?.into_trailers().ok())),
+    fn body(self, body: Body) -> Body {
+        let is_stream = body.size_hint().exact().is_none();
+        let next = move |(mut mask, body): (Self, Option<Body>)| async move {
+            let Some(mut body) = body else { return Ok::<_, Fault>(None) };
+            let patience = if is_stream && mask.released < mask.tail[1].len() { HELD_FOR } else { Duration::MAX };
+            let (data, trailers, goes_on) = match tokio::time::timeout(patience, body.frame()).await {
+                Err(_) => (mask.release(), None, true),
+                Ok(frame) => match frame.transpose()?.map(Frame::into_data) {
+                    Some(Ok(data)) => (mask.pass(&data), None, true),
+                    last => (mask.release(), last.and_then(|frame| frame.err()?.into_trailers().ok()), false),
+                },
             };
             let trailers = trailers.map(|mut trailers| {
-                self.headers(&mut trailers);
+                mask.headers(&mut trailers);
                 Frame::trailers(trailers)
             });
-            stream::iter((!data.is_empty()).then(|| Frame::data(data)).into_iter().chain(trailers).map(Ok))
-        });
-        StreamBody::new(frames.try_flatten()).boxed_unsync()
+            let frames = (!data.is_empty()).then(|| Frame::data(data)).into_iter().chain(trailers).map(Ok);
+            Ok(Some((stream::iter(frames), (mask, goes_on.then_some(body)))))
+        };
+        StreamBody::new(stream::try_unfold((self, Some(body)), next).try_flatten()).boxed_unsync()
     }
 
     fn headers(&self, headers: &mut HeaderMap) {
+        for (_, value) in headers.iter_mut().filter(|(name, _)| [header::LOCATION, header::LINK].contains(name)) {
+            let swapped = value
+                .to_str()
+                .map(|text| self.swaps.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to)));
+            *value = swapped.ok().and_then(|text| text.try_into().ok()).unwrap_or(value.clone());
+        }
         // A length that held a short secret would no longer be a number.
         for (_, value) in headers.iter_mut().filter(|(name, _)| *name != header::CONTENT_LENGTH) {
             let mut masked = value.as_bytes().to_vec();
@@ -132,27 +150,38 @@ fn inflate(body: Body, is_gzip: bool) -> Body {
 mod tests {
     use super::*;
 
+    fn word(rng: &mut fastrand::Rng, most: usize, letters: &[u8]) -> Vec<u8> {
+        (0..rng.usize(1..most)).map(|_| letters[rng.usize(..letters.len())]).collect()
+    }
+
     #[test]
-    fn however_a_stream_is_divided_only_a_secrets_first_bytes_can_show() {
+    fn however_a_stream_is_divided_exactly_the_secrets_are_masked() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let word = |rng: &mut fastrand::Rng, most| {
-                (0..rng.usize(1..most)).map(|_| rng.u8(b'a'..=b'b')).collect::<Vec<_>>()
-            };
-            let (secrets, text) = (vec![word(&mut rng, 9), word(&mut rng, 9)], word(&mut rng, 60));
-            let mut mask = Mask::new(secrets.clone());
+            let (secrets, text) =
+                (vec![word(&mut rng, 9, b"ab"), word(&mut rng, 9, b"ab")], word(&mut rng, 60, b"aaabbb\n"));
+            let (mut mask, mut expected) = (Mask::new(secrets.clone()), text.clone());
             let mut out: Vec<u8> = text.chunks(rng.usize(1..12)).flat_map(|chunk| mask.pass(chunk)).collect();
-            out.extend(mask.rest());
-            assert_eq!(out.len(), text.len());
-            let mut may_be_masked = vec![false; text.len()];
+            out.extend(mask.release());
             for (at, secret) in (0..text.len()).flat_map(|at| secrets.iter().map(move |secret| (at, secret))) {
                 if text[at..].starts_with(secret) {
-                    let shown = (HELD_FROM - 1).min(secret.len() - 1);
-                    assert!(out[at + shown..at + secret.len()].iter().all(|byte| *byte == b'*'));
-                    may_be_masked[at..at + secret.len()].fill(true);
+                    expected[at..at + secret.len()].fill(b'*');
                 }
             }
-            assert!((0..text.len()).all(|at| may_be_masked[at] || out[at] == text[at]));
+            assert_eq!(out, expected);
+        }
+    }
+
+    #[test]
+    fn a_guess_that_is_partly_right_is_treated_as_one_that_is_wrong() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..2000 {
+            let mut masks = [b"ababababaz", b"yyyyyyyyyz"].map(|secret| Mask::new(vec![secret.into()]));
+            for _ in 0..8 {
+                let (guess, pauses) = (word(&mut rng, 9, b"ababab\n"), rng.bool());
+                let [right, wrong] = masks.each_mut().map(|mask| (mask.pass(&guess), pauses.then(|| mask.release())));
+                assert_eq!(right, wrong);
+            }
         }
     }
 }

@@ -5,7 +5,9 @@ mod head;
 mod hold;
 mod mask;
 mod secrets;
+mod upload;
 mod upstream;
+mod websocket;
 
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
@@ -29,8 +31,9 @@ use tokio_util::sync::CancellationToken;
 use crate::connection::{Connection, end_cleanly};
 use crate::tls::OTHER_NAME;
 
-pub const NOT_HTTP: &str = "this host and port are inspected, so only HTTP passes";
+pub const NOT_HTTP: &str = "this host and port are inspected for a rule or a secret, so only HTTP passes";
 const MAX_STREAMS: u32 = 100;
+const MAX_HEADERS: usize = 256;
 const BUFFER: usize = 256 * 1024;
 
 type Fault = Box<dyn std::error::Error + Send + Sync>;
@@ -100,10 +103,12 @@ where
         http.serve_connection(TokioIo::new(stream), service).await
     } else {
         let mut http = http1::Builder::new();
-        http.auto_date_header(false).preserve_header_case(true).max_buf_size(BUFFER);
+        http.auto_date_header(false).preserve_header_case(true).max_headers(MAX_HEADERS).max_buf_size(BUFFER);
         http.serve_connection(TokioIo::new(stream), service).with_upgrades().await
     };
-    served.map_err(|error| if error.is_parse() { connection.refuse(NOT_HTTP) } else { io::Error::other(error) })?;
+    served.map_err(|error| {
+        if error.is_parse() { connection.refuse(format!("{NOT_HTTP} ({error})")) } else { io::Error::other(error) }
+    })?;
     exchanges.carry_websocket().await
 }
 

@@ -40,6 +40,14 @@ impl Credential {
         forms.into_iter().map(String::into_bytes).collect()
     }
 
+    /// So that a link which repeats the query can be followed.
+    pub(super) fn swap(&self) -> Option<(String, String)> {
+        self.binding
+            .query
+            .as_ref()
+            .map(|name| (format!("{name}={}", self.escaped()), format!("{name}={}", self.placeholder)))
+    }
+
     fn escaped(&self) -> String {
         utf8_percent_encode(&self.value, RESERVED).to_string()
     }

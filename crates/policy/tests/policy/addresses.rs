@@ -1,7 +1,7 @@
 //! Classification of addresses and the rules that open them. Nothing is dialled.
 
 use stockade_api::Action;
-use stockade_policy::{Host, Policy, is_private_name, is_public};
+use stockade_policy::{Host, Policy, Trust, is_private_name, is_public};
 
 use crate::{host, policy, rules};
 
@@ -18,7 +18,12 @@ fn allowing(flags: &[&str]) -> Policy {
 }
 
 fn admits(policy: &Policy, address: &str, is_pinned: bool) -> bool {
-    rules(policy).admits_address(&host("ba.test"), address.parse().unwrap(), 443, is_pinned)
+    rules(policy).admits_address(
+        &host("ba.test"),
+        address.parse().unwrap(),
+        443,
+        if is_pinned { Trust::Pin } else { Trust::Mirror },
+    )
 }
 
 fn connects(policy: &Policy, address: &str) -> bool {
@@ -79,7 +84,12 @@ fn only_a_whole_allow_rule_or_a_mirror_admits_a_private_address() {
 
 #[test]
 fn a_mirror_at_an_address_admits_no_other_name_there() {
-    assert!(!rules(&allowing(&["@pip", "*"])).admits_address(&host("a.test"), [10, 1, 0, 1].into(), 443, false));
+    assert!(!rules(&allowing(&["@pip", "*"])).admits_address(
+        &host("a.test"),
+        [10, 1, 0, 1].into(),
+        443,
+        Trust::Mirror
+    ));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use stockade_api::{Action, Code, Limit, Limits, LimitsRequest, Name, Tier};
-use stockade_policy::{Grant, Host, Policy, Rules, Submitted};
+use stockade_policy::{Grant, Host, Policy, Rules, Submitted, Trust};
 
 use crate::model::{HOSTS, Model, PORTS, random_request};
 use crate::{grant, host, outcome, policy};
@@ -51,7 +51,9 @@ fn look_ups_and_resolved_addresses_need_every_layer() {
             let Host::Address(address) = resolved else { continue };
             for name in HOSTS[..4].iter().copied().map(host) {
                 let (port, is_pinned) = (rng.choice(PORTS).unwrap(), rng.bool());
-                let admits = |rules: &Rules| rules.admits_address(&name, address, port, is_pinned);
+                let admits = |rules: &Rules| {
+                    rules.admits_address(&name, address, port, if is_pinned { Trust::Pin } else { Trust::Mirror })
+                };
                 assert_eq!(admits(&rules), alone.iter().all(admits));
                 assert_eq!(rules.names(&name, port), alone.iter().all(|it| it.names(&name, port)));
                 assert_eq!(rules.restricts(&name, port), alone.iter().any(|it| it.restricts(&name, port)));

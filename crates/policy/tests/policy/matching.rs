@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use stockade_api::Action;
-use stockade_policy::{Host, Policy, Request, allow_flag};
+use stockade_policy::{Host, Policy, Request, Trust, allow_flag};
 
 use crate::model::{HOSTS, Model, PORTS, random_request};
 use crate::{allowing, host, outcome, policy, request, rules};
@@ -61,7 +61,8 @@ fn an_added_allow_rule_forbids_nothing_and_lifts_no_restriction() {
             let verdict = before.request(&request).verdict;
             assert!(verdict.rule.is_none() || verdict == after.request(&request).verdict);
             if let Host::Address(address) = request.host {
-                let [was, is] = [&before, &after].map(|it| it.admits_address(&host("a.test"), address, 443, false));
+                let [was, is] =
+                    [&before, &after].map(|it| it.admits_address(&host("a.test"), address, 443, Trust::Mirror));
                 assert!(!was || is);
             }
         }
