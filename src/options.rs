@@ -7,17 +7,19 @@ use std::time::Duration;
 
 use clap::Args;
 use stockade_api::units::{parse_duration, parse_mib};
-use stockade_api::{CreateSandbox, ExecRequest, LimitsRequest, Name, OnIdle, Result, Tier};
-use stockade_client::{Client, Folder, RemoteProcess};
+use stockade_api::{
+    CreateSandbox, ExecRequest, InProject, LimitsRequest, Name, OnIdle, PullRequest, Result, Tier, names_an_image,
+};
+use stockade_client::{Client, Folder, Progress, RemoteProcess};
 
 use crate::attach::{Display, Manner, terminal};
 use crate::policy_options::PolicyOptions;
-use crate::{connect, print};
+use crate::{connect, print, progress};
 
 #[derive(Args)]
 #[command(next_help_heading = "Sandbox options")]
 pub struct SandboxOptions {
-    /// What the sandbox starts with [default: host]
+    /// What the sandbox starts with: a template, or an image such as python:3.12-slim [default: host]
     #[arg(long)]
     template: Option<String>,
     /// The kind of boundary [default: container]
@@ -155,9 +157,15 @@ impl Variables {
 }
 
 impl SandboxOptions {
-    /// Uploads the workspace, if there is one.
+    /// Uploads the workspace, if there is one. On a terminal, also pulls the image first, to show how far that is.
     pub async fn request(self, client: &Client) -> Result<CreateSandbox> {
         let (policy, mut workspace) = (self.policy.request()?, None);
+        if let Some(image) =
+            self.template.clone().filter(|name| names_an_image(name) && std::io::stderr().is_terminal())
+        {
+            let (request, progress) = (PullRequest { image, name: None }, Progress::default());
+            progress::show(&progress, client.pull(&InProject::default(), &request, &progress)).await?;
+        }
         if let Some(path) = self.workspace {
             let folder = Folder { path, include: self.include, disk_mib: self.disk };
             let mut upload = std::pin::pin!(client.upload(&folder));

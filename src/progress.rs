@@ -38,7 +38,7 @@ pub async fn show<T>(progress: &Progress, work: impl Future<Output = T>) -> T {
     result
 }
 
-fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     match bytes {
         ..0x10_0000 => format!("{:.1} KiB", bytes as f64 / 1024.0),
         0x10_0000..0x4000_0000 => format!("{:.1} MiB", (bytes >> 10) as f64 / 1024.0),

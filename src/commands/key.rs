@@ -42,6 +42,9 @@ pub struct Create {
     /// Let the key set and revoke the project's secrets
     #[arg(long)]
     allow_set_secrets: bool,
+    /// Let the key import, pull and remove the project's templates
+    #[arg(long)]
+    allow_set_templates: bool,
     /// The policy for requests that bring none [default: no host is allowed]
     #[arg(long, value_name = "FILE")]
     default_policy: Option<PathBuf>,
@@ -84,6 +87,7 @@ impl Args {
                     allow_host_template: it.allow_host_template,
                     allow_approve: it.allow_approve,
                     allow_set_secrets: it.allow_set_secrets,
+                    allow_set_templates: it.allow_set_templates,
                     default_policy: text(it.default_policy)?,
                     ceiling: text(it.ceiling)?,
                     quotas,
@@ -112,6 +116,7 @@ fn row(key: Key) -> [String; 8] {
         (key.allow_host_template, "host-template"),
         (key.allow_approve, "approve"),
         (key.allow_set_secrets, "set-secrets"),
+        (key.allow_set_templates, "set-templates"),
     ];
     let may: Vec<&str> = may.into_iter().filter_map(|(is_granted, name)| is_granted.then_some(name)).collect();
     [

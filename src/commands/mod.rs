@@ -28,6 +28,7 @@ mod secret;
 mod serve;
 mod shell;
 mod stdin;
+mod template;
 mod url;
 mod wait;
 
@@ -74,6 +75,8 @@ pub enum Command {
     Url(url::Args),
     /// Make a sandbox's TCP port reachable on this machine
     Forward(forward::Args),
+    /// Import, pull, list and remove templates
+    Template(template::Args),
     /// Check, store and apply policies, and see what they decide
     #[command(subcommand)]
     Policy(policy::Args),
@@ -126,6 +129,7 @@ impl Command {
             Self::Inspect(args) => as_client(args.execute()).map(success),
             Self::Rm(args) => as_client(args.execute()),
             Self::Policy(args) => as_client(args.execute()),
+            Self::Template(args) => as_client(args.execute()).map(success),
             Self::Secret(args) => as_client(args.execute()),
             Self::Approvals(args) => as_client(args.execute()).map(success),
             Self::Approve(args) => as_client(args.execute()).map(success),

@@ -11,6 +11,8 @@ pub enum Code {
     InvalidRequest,
     UnknownField,
     UnknownTemplate,
+    InvalidImage,
+    PullFailed,
     UnknownUser,
     InvalidLimit,
     UnenforceableLimit,
@@ -61,8 +63,8 @@ impl Code {
     pub fn http_status(self) -> u16 {
         use Code::*;
         match self {
-            InvalidJson | InvalidRequest | UnknownField | UnknownTemplate | UnknownUser | InvalidLimit
-            | UnenforceableLimit | Unsupported | NotAFile | NotAFolder | AmbiguousId => 400,
+            InvalidJson | InvalidRequest | UnknownField | UnknownTemplate | InvalidImage | UnknownUser
+            | InvalidLimit | UnenforceableLimit | Unsupported | NotAFile | NotAFolder | AmbiguousId => 400,
             Unauthenticated => 401,
             Forbidden | PolicyDenied | PermissionDenied => 403,
             NotFound | SandboxNotFound | WorkspaceNotFound | ProcessNotFound | PathNotFound | PolicyNotFound
@@ -73,7 +75,7 @@ impl Code {
             TooLarge => 413,
             QuotaExceeded | ServerFull | TooManyConnections => 429,
             Internal => 500,
-            BadGateway => 502,
+            BadGateway | PullFailed => 502,
             HostUnsupported | DataDirInUse | Unreachable | PortNotOpen => 503,
             DiskFull | DataDiskFull => 507,
         }

@@ -58,6 +58,9 @@ pub struct CreateKey {
     /// Lets the key set and remove the project's secrets.
     #[serde(default)]
     pub allow_set_secrets: bool,
+    /// Lets the key import, pull and remove the project's templates.
+    #[serde(default)]
+    pub allow_set_templates: bool,
     /// TOML, for requests that bring no policy. By default it allows no host.
     pub default_policy: Option<String>,
     /// TOML. Whatever a request's policy says, this must allow it too. By default `default_policy`.
@@ -75,6 +78,7 @@ pub struct Key {
     pub allow_host_template: bool,
     pub allow_approve: bool,
     pub allow_set_secrets: bool,
+    pub allow_set_templates: bool,
     pub default_policy: String,
     pub ceiling: String,
     /// The project's.

@@ -22,6 +22,7 @@ pub mod query;
 mod request;
 mod sandbox;
 mod secret;
+mod template;
 pub mod units;
 
 pub use approval::{Approval, Approve, Payload, Scope, SignedAnswer, Subject};
@@ -38,6 +39,7 @@ pub use process::{Following, Offsets, Process, ProcessOutput, ProcessState, Read
 pub use request::{CreateSandbox, ExecRequest, RunRequest};
 pub use sandbox::{Limit, Limits, LimitsRequest, OnIdle, Page, Sandbox, State, Tier, Workspace};
 pub use secret::{Binding, Secret, SetSecret};
+pub use template::{Origin, Pruned, PullRequest, Template, TemplateEvent, names_an_image};
 
 fn is_false(value: &bool) -> bool {
     !value

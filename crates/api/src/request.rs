@@ -57,7 +57,7 @@ macro_rules! requests {
 
 requests! {
     create {
-        /// By default `host`.
+        /// A template's name, or an image's with a `:` or `/` in it, which is pulled if need be. By default `host`.
         template: (String),
         /// By default `container`.
         tier: (Tier),

@@ -115,6 +115,8 @@ pub struct Sandbox {
     pub state: State,
     pub tier: Tier,
     pub template: String,
+    /// What that name stood for at creation. Null for `host`.
+    pub template_digest: Option<String>,
     pub project: Name,
     pub task: Option<Name>,
     pub workspace: Option<WorkspaceId>,

@@ -21,6 +21,7 @@ const BLOCK: u64 = 512;
 pub struct Source {
     path: PathBuf,
     top: PathBuf,
+    is_root_filesystem: bool,
 }
 
 impl Source {
@@ -30,7 +31,16 @@ impl Source {
         if !is_packed(&metadata) {
             return Err(at(path)(io::Error::new(io::ErrorKind::Unsupported, "it is not a file, folder or symlink")));
         }
-        Ok(Self { path: path.into(), top: if metadata.is_dir() { ".".into() } else { name.into() } })
+        Ok(Self {
+            path: path.into(),
+            top: if metadata.is_dir() { ".".into() } else { name.into() },
+            is_root_filesystem: false,
+        })
+    }
+
+    /// Keeps owners and extended attributes too. An ordinary user's own files become root's, as in a user namespace.
+    pub fn as_root_filesystem(self) -> Self {
+        Self { is_root_filesystem: true, ..self }
     }
 
     /// About how long the archive will be. Fails if a part cannot be read, while there is still a way to say why.
@@ -52,6 +62,12 @@ impl Source {
         let mut output = BufWriter::with_capacity(CHUNK, output);
         let mut first_names: HashMap<(u64, u64), PathBuf> = HashMap::new();
         self.walk(|path, name, metadata| {
+            let own = rustix::process::geteuid().as_raw();
+            let has_owner = self.is_root_filesystem && (own == 0 || metadata.uid() != own);
+            let metadata = &Stat { metadata: metadata.clone(), has_owner };
+            if self.is_root_filesystem {
+                put_attributes(&mut output, path)?;
+            }
             if metadata.is_dir() {
                 return put_header(&mut output, EntryType::Directory, name, metadata, None);
             }
@@ -66,7 +82,7 @@ impl Source {
                     Entry::Vacant(place) => drop(place.insert(name.into())),
                 }
             }
-            put_file(&mut output, path, name)
+            put_file(&mut output, path, name, has_owner)
         })?;
         output.write_all(&[0; 2 * BLOCK as usize]).and_then(|()| output.flush())
     }
@@ -94,15 +110,49 @@ impl Source {
     }
 }
 
+struct Stat {
+    metadata: Metadata,
+    /// Without this, the entry is root's.
+    has_owner: bool,
+}
+
+impl std::ops::Deref for Stat {
+    type Target = Metadata;
+
+    fn deref(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
+/// As PAX records, ahead of the entry.
+fn put_attributes(output: &mut impl Write, path: &Path) -> io::Result<()> {
+    let mut names = [0; 4096];
+    let (length, mut records) = (rustix::fs::llistxattr(path, &mut names[..]).unwrap_or(0), Vec::new());
+    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+        let mut value = vec![0; 64 * 1024];
+        let Ok(length) = rustix::fs::lgetxattr(path, name, &mut value[..]) else { continue };
+        let rest = [b" SCHILY.xattr.", name, b"=", &value[..length], b"\n"].concat();
+        // A record's length counts its own digits.
+        let total = (rest.len()..).find(|total| *total == rest.len() + total.to_string().len()).unwrap_or(0);
+        records.extend(total.to_string().bytes().chain(rest));
+    }
+    if records.is_empty() {
+        return Ok(());
+    }
+    let mut header = blank(EntryType::XHeader, records.len() as u64);
+    header.set_cksum();
+    output.write_all(&[header.as_bytes(), &records[..]].concat()).and_then(|()| pad(output, records.len() as u64))
+}
+
 fn is_packed(metadata: &Metadata) -> bool {
     metadata.is_dir() || metadata.is_file() || metadata.is_symlink()
 }
 
-fn put_file(output: &mut impl Write, path: &Path, name: &Path) -> io::Result<()> {
+fn put_file(output: &mut impl Write, path: &Path, name: &Path, has_owner: bool) -> io::Result<()> {
     // It may have just become a symlink or a FIFO.
     let file =
         File::options().read(true).custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path)?;
-    let metadata = file.metadata()?;
+    let metadata = Stat { metadata: file.metadata()?, has_owner };
     put_header(output, EntryType::Regular, name, &metadata, None)?;
     if !metadata.is_file() || copy(file.take(metadata.len()), output)? < metadata.len() {
         return Err(io::Error::other("it changed while it was being read"));
@@ -114,12 +164,16 @@ fn put_header(
     output: &mut impl Write,
     kind: EntryType,
     name: &Path,
-    metadata: &Metadata,
+    metadata: &Stat,
     link: Option<&Path>,
 ) -> io::Result<()> {
     let mut header = blank(kind, if kind == EntryType::Regular { metadata.len() } else { 0 });
     header.set_mode(metadata.mode() & 0o7777);
     header.set_mtime(metadata.mtime().max(0).unsigned_abs());
+    if metadata.has_owner {
+        header.set_uid(metadata.uid().into());
+        header.set_gid(metadata.gid().into());
+    }
     put_text(output, EntryType::GNULongName, name, &mut header.as_old_mut().name)?;
     put_text(output, EntryType::GNULongLink, link.unwrap_or("".as_ref()), &mut header.as_old_mut().linkname)?;
     header.set_cksum();

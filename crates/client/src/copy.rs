@@ -56,7 +56,7 @@ fn local(error: io::Error) -> Error {
     Error::new(code, format!("cannot copy: {error}"), "check that path on this machine; a sandbox's is written ID:PATH")
 }
 
-struct Counted<W>(W, Arc<Progress>);
+pub(crate) struct Counted<W>(pub W, pub Arc<Progress>);
 
 impl<W: Write> Write for Counted<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

@@ -8,6 +8,7 @@ mod lines;
 mod local;
 mod policies;
 mod processes;
+mod templates;
 mod transport;
 mod workspace;
 

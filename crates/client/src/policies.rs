@@ -9,7 +9,7 @@ use crate::transport::Body;
 use crate::{Client, sandbox_path};
 
 /// `path` within a project.
-fn within(path: impl std::fmt::Display, at: &InProject) -> String {
+pub(crate) fn within(path: impl std::fmt::Display, at: &InProject) -> String {
     at.project.as_ref().map_or(path.to_string(), |project| format!("{path}?project={project}"))
 }
 

@@ -13,6 +13,7 @@ pub struct Caller {
     pub(crate) may_use_host: bool,
     pub(crate) may_approve: bool,
     pub(crate) may_set_secrets: bool,
+    pub(crate) may_set_templates: bool,
     /// As TOML, which most requests have no need to parse. The administrator has no ceiling.
     pub(crate) default_policy: String,
     pub(crate) ceiling: Option<String>,
@@ -21,7 +22,15 @@ pub struct Caller {
 impl Caller {
     fn admin() -> Self {
         let nobody = Self::visitor(Name::default_project(), "admin");
-        Self { is_admin: true, may_use_host: true, may_approve: true, may_set_secrets: true, ceiling: None, ..nobody }
+        Self {
+            is_admin: true,
+            may_use_host: true,
+            may_approve: true,
+            may_set_secrets: true,
+            may_set_templates: true,
+            ceiling: None,
+            ..nobody
+        }
     }
 
     /// The server itself, acting on a timer or a fault.
@@ -36,9 +45,20 @@ impl Caller {
 
     /// Someone who acts without a key, and may do nothing that takes a permission.
     pub(crate) fn visitor(project: Name, actor: &str) -> Self {
-        let (is_admin, may_use_host, may_approve, may_set_secrets, default_policy) = Default::default();
+        let (is_admin, may_use_host, may_approve, may_set_secrets, may_set_templates, default_policy) =
+            Default::default();
         let (actor, ceiling) = (actor.into(), Some(String::new()));
-        Self { project, actor, is_admin, may_use_host, may_approve, may_set_secrets, default_policy, ceiling }
+        Self {
+            project,
+            actor,
+            is_admin,
+            may_use_host,
+            may_approve,
+            may_set_secrets,
+            may_set_templates,
+            default_policy,
+            ceiling,
+        }
     }
 
     pub(crate) fn default_policy(&self) -> Result<Policy> {
@@ -102,6 +122,7 @@ impl Control {
             may_use_host: key.allow_host_template,
             may_approve: key.allow_approve,
             may_set_secrets: key.allow_set_secrets,
+            may_set_templates: key.allow_set_templates,
             default_policy: key.default_policy,
             ceiling: Some(key.ceiling),
         })

@@ -1,12 +1,12 @@
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use stockade_api::{
-    Code, CreateSandbox, Error, HOST_TEMPLATE, OnIdle, PolicyRequest, Result, Sandbox, SandboxId, State, nearest,
-    random_hex,
+    Code, CreateSandbox, Error, HOST_TEMPLATE, OnIdle, PolicyRequest, Result, Sandbox, SandboxId, State, random_hex,
 };
 
-use stockade_store::{Change, Insertion, Replay, SandboxRecord, Settings, now};
+use stockade_store::{Change, ImageInUse, Insertion, Replay, SandboxRecord, Settings, now};
 
 use crate::lifecycle::{blueprint, deadline, to};
 use crate::operation::Operation;
@@ -40,11 +40,6 @@ impl Control {
         let (grant, follows) = self.grant(caller, PolicyRequest { policy: request.policy, allow, secrets }).await?;
         let template = request.template.unwrap_or_else(|| HOST_TEMPLATE.into());
         grant.template(&template)?;
-        if !offer.templates.contains(&template) {
-            let guess = nearest(&template, offer.templates.iter().map(String::as_str)).unwrap_or_default();
-            let hint = format!("try `{guess}`; this server has: {}", offer.templates.join(", "));
-            return Err(Error::new(Code::UnknownTemplate, format!("there is no template `{template:.200}`"), hint));
-        }
         if template == HOST_TEMPLATE && !caller.may_use_host {
             let hint = "ask the administrator for a key made with `stockade key create --allow-host-template`";
             return Err(Error::new(Code::Forbidden, "this key was not granted the `host` template", hint));
@@ -76,6 +71,14 @@ impl Control {
         let public_ports = BTreeSet::from_iter(request.public_ports.unwrap_or_default());
         public_ports.iter().try_for_each(|port| validate::port(*port).and(grant.port(*port, true)))?;
 
+        // Last, since it may take a pull, which counts against none of the sandbox's times.
+        let image = match template.as_str() {
+            HOST_TEMPLATE => None,
+            name => Some(self.find_template(caller, name, Arc::new(|_, _| {})).await?),
+        };
+        let image = image.map(|found| ImageInUse { content: found.content, digest: found.template.digest });
+        grant.template_digest(&template, image.as_ref().map(|image| image.digest.as_str()))?;
+
         let on_idle = request.on_idle.unwrap_or(if request.name.is_some() { OnIdle::Stop } else { OnIdle::Delete });
         let (created_at, idle_ms) = (now(), 1000 * idle_s as i64);
         Ok(SandboxRecord {
@@ -90,6 +93,7 @@ impl Control {
             settings: Settings {
                 tier,
                 template,
+                image,
                 task: request.task,
                 workspace: request.workspace,
                 env,
@@ -155,13 +159,13 @@ impl Control {
         let held = self.locks.hold(&new.id).await;
         let operation = Operation::new(caller, "create", &new.settings.template)?.on(&new.id);
         match self.store.insert_sandbox(new.clone(), replay, operation.intent.clone()).await? {
-            Insertion::New => {}
+            Insertion::New => new.settings.image.iter().for_each(|image| self.claims.end(&image.content)),
             other => return Ok(Err(other)),
         }
         let created = async {
             // A stored policy that was set since `new` was decided has not found this sandbox.
             let new = &self.follow_policy(&held, new.clone()).await?;
-            self.worker.create(blueprint(new)).await?;
+            self.worker.create(blueprint(new)?).await?;
             self.change(&held, new, Change { ending: Some(operation.ending("ok")), ..to(State::Running, new) }).await
         };
         match created.await {

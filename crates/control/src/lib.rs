@@ -13,6 +13,7 @@ mod exec;
 mod files;
 mod grants;
 mod identity;
+mod image_cache;
 mod job;
 mod keys;
 mod lifecycle;
@@ -25,6 +26,7 @@ mod processes;
 mod reaper;
 mod sandboxes;
 mod secrets;
+mod templates;
 mod validate;
 mod vault;
 mod webhook;
@@ -58,6 +60,8 @@ pub struct Settings {
     pub approval_timeout: Duration,
     pub webhook_key: Option<WebhookKey>,
     pub issuer: Issuer,
+    /// Past this for all images together, cached ones are removed.
+    pub image_cache_bytes: u64,
 }
 
 #[derive(Clone)]
@@ -71,6 +75,11 @@ pub struct Shared {
     largest: Limits,
     admin_hash: Option<String>,
     locks: locks::Locks,
+    /// By the name of an image.
+    pulling: locks::Locks<String>,
+    /// Held while templates are named or removed, and the worker sweeps what has no name.
+    naming: tokio::sync::Mutex<()>,
+    claims: image_cache::Claims,
     recent_visits: ports::RecentVisits,
     vault: vault::Vault,
     identity_key: tokio::sync::OnceCell<aws_lc_rs::rsa::KeyPair>,
@@ -108,7 +117,7 @@ impl Control {
             ..error
         })?;
         let admin_hash = settings.admin_key.as_ref().map(auth::hash);
-        let ((locks, recent_visits, identity_key, approvals, policy_changes), vault) =
+        let ((locks, pulling, naming, claims, recent_visits, identity_key, approvals, policy_changes), vault) =
             (Default::default(), vault::Vault::new(sealing_key)?);
         let control = Self(Arc::new(Shared {
             store,
@@ -117,6 +126,9 @@ impl Control {
             largest,
             admin_hash,
             locks,
+            pulling,
+            naming,
+            claims,
             recent_visits,
             vault,
             identity_key,

@@ -27,17 +27,17 @@ pub fn to(state: State, record: &SandboxRecord) -> Change {
     Change { state, ends_at: record.ends_at, failure: None, only_if_idle: false, ending: None }
 }
 
-pub fn blueprint(record: &SandboxRecord) -> Blueprint {
+pub fn blueprint(record: &SandboxRecord) -> Result<Blueprint> {
     let (id, project, settings) = (record.id.clone(), record.project.clone(), &record.settings);
-    Blueprint {
+    Ok(Blueprint {
         id,
         project,
-        template: settings.template.clone(),
+        image: settings.image.as_ref().map(|image| image.content.parse()).transpose().map_err(Error::internal)?,
         limits: record.limits,
         workspace: settings.workspace.clone(),
         grant: settings.grant.clone(),
         traffic: Traffic { sent_bytes: record.sent_bytes, received_bytes: record.received_bytes },
-    }
+    })
 }
 
 /// When a time to live that starts now ends.

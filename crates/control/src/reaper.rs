@@ -34,7 +34,7 @@ impl Control {
         // A create that was never acknowledged has no owner, and neither has a `run` whose connection is gone.
         let is_kept =
             |it: &&SandboxRecord| matches!(it.state, State::Running | State::Stopped) && !it.settings.ephemeral;
-        let kept = records.iter().filter(is_kept).map(blueprint).collect();
+        let kept = records.iter().filter(is_kept).map(blueprint).collect::<Result<_>>()?;
         let found: HashMap<SandboxId, Presence> =
             self.worker.reconcile(kept, Arc::new(self.clone())).await?.into_iter().collect();
         for record in &records {

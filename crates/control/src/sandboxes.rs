@@ -20,6 +20,7 @@ pub(crate) fn view(record: SandboxRecord) -> Sandbox {
         state: record.state,
         tier: settings.tier,
         template: settings.template,
+        template_digest: settings.image.map(|image| image.digest),
         project: record.project,
         task: settings.task,
         workspace: settings.workspace,

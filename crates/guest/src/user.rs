@@ -59,14 +59,17 @@ impl User {
     /// Switches this process, and its standard streams so that `/dev/stdout` opens, to the user.
     pub fn become_it(&self) -> Result<(), Failure> {
         let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
-        if !getuid().is_root() && (uid, gid) == (getuid(), getgid()) {
+        let is_own = (uid, gid) == (getuid(), getgid());
+        if is_own && !uid.is_root() {
             return Ok(());
         }
         let switch = || {
             for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
                 rustix::fs::fchown(stream, Some(uid), Some(gid))?;
             }
-            set_thread_groups(&self.groups.iter().map(|&gid| Gid::from_raw(gid)).collect::<Vec<_>>())?;
+            set_thread_groups(&self.groups.iter().map(|&gid| Gid::from_raw(gid)).collect::<Vec<_>>())
+                // A sandbox that has only root has no other groups either.
+                .or_else(|error| if is_own { Ok(()) } else { Err(error) })?;
             set_thread_res_gid(gid, gid, gid)?;
             set_thread_res_uid(uid, uid, uid)?;
             // A change of user resets this to the host's default, and this process is still a copy of the agent.

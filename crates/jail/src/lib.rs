@@ -25,5 +25,5 @@ pub use process::Process;
 pub use program::sealed_program;
 pub use protect::{Protected, is_stand_in};
 pub use rootfs::{LAYERS, Overlay, RootPlan};
-pub use spawn::{FIRST_HANDLE_FD, Handle, LISTENER_FD, Plan, SPAWNER_ARGUMENT, Spawner, Starting, spawner_main};
+pub use spawn::{FIRST_HANDLE_FD, Handle, LISTENER_FD, Plan, SPAWNER_ARGUMENT, Spawner, Starting, View, spawner_main};
 pub use tree::remove_tree;

@@ -74,12 +74,18 @@ impl Grant {
         self.require(|policy| allows(policy, tier), &what, hint).map(|()| tier)
     }
 
+    /// By its name alone, before anything is pulled. A pattern that has a digest passes if its name does.
     pub fn template(&self, name: &str) -> Result<()> {
-        let allows = |policy: &Policy| {
-            let effort = Effort::new(1 << 24);
-            policy.templates.as_ref().is_none_or(|all| all.iter().any(|pattern| effort.matches_text(pattern, name)))
-        };
+        let allows = |policy: &Policy| policy.templates.is_none() || policy.lists_template(name);
         self.require(allows, &format!("the template `{name:.200}`"), "use one that its `templates` lists")
+    }
+
+    /// Once it is known what the name stands for.
+    pub fn template_digest(&self, name: &str, digest: Option<&str>) -> Result<()> {
+        let fits = |pattern: &String| matches_template(pattern, name).is_some_and(|pin| pin.is_none() || pin == digest);
+        let allows = |policy: &Policy| policy.templates.as_ref().is_none_or(|patterns| patterns.iter().any(fits));
+        let what = format!("the template `{name:.200}` with the digest {}", digest.unwrap_or("that it lacks"));
+        self.require(allows, &what, "ask for it by the digest that its `templates` pins, as NAME@DIGEST")
     }
 
     pub fn port(&self, port: u16, is_public: bool) -> Result<()> {
@@ -127,5 +133,18 @@ impl Grant {
             () => return Ok(()),
         };
         Err(Error::new(Code::PolicyDenied, format!("{who} does not allow {what}"), hint))
+    }
+}
+
+/// If the name matches, the digest that the pattern pins it to, if any. In `NAME@sha256:*` the digest is no pin, but
+/// something that the name must have.
+pub(crate) fn matches_template<'a>(pattern: &'a str, name: &str) -> Option<Option<&'a str>> {
+    let effort = Effort::new(1 << 16);
+    let matches_text = |pattern, name| effort.matches_text(pattern, name);
+    match pattern.split_once('@').filter(|(_, digest)| !digest.contains('*')) {
+        Some((pattern, digest)) => {
+            matches_text(pattern, name.split('@').next().unwrap_or_default()).then_some(Some(digest))
+        }
+        None => matches_text(pattern, name).then_some(None),
     }
 }

@@ -79,6 +79,11 @@ impl Policy {
         Self { network: Vec::new(), ..self }
     }
 
+    /// Whether its `templates` has a pattern for this name.
+    pub fn lists_template(&self, name: &str) -> bool {
+        self.templates.iter().flatten().any(|pattern| crate::grant::matches_template(pattern, name).is_some())
+    }
+
     /// Whether any rule lets something out.
     pub fn opens_network(&self) -> bool {
         self.network.iter().any(|rule| rule.action != Action::Deny)

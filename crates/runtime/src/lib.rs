@@ -6,13 +6,14 @@ pub mod link;
 mod tunnel;
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 pub use container::{Check, Container, Verdict, diagnose, mend};
 pub use stockade_jail::cgroup::Caps;
 pub use stockade_jail::network::{GATEWAY, Sockets};
-pub use stockade_jail::{Overlay, Protected, SPAWNER_ARGUMENT, leave_caller, remove_tree, spawner_main};
+pub use stockade_jail::{Overlay, Protected, SPAWNER_ARGUMENT, View, leave_caller, remove_tree, spawner_main};
 
 pub use tunnel::Tunnel;
 
@@ -24,6 +25,8 @@ pub const WORKSPACE: &str = "workspace";
 pub struct Spec {
     pub overlays: Vec<Overlay>,
     pub protected: Protected,
+    /// The uid and gid that it has if it can have only one. By default those of `user`.
+    pub only_ids: Option<(u32, u32)>,
     pub caps: Caps,
     pub disk_mib: u64,
     pub output: OutputLimits,
@@ -47,6 +50,15 @@ pub struct Capabilities {
     pub limits_pids: bool,
     /// The uid and gid that files in a layer need in order to be `user`'s. Without one, the server's own are.
     pub layer_user: Option<u32>,
+    pub ids: Ids,
+}
+
+/// The host ids that a sandbox's users get.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ids {
+    OwnRange,
+    Subordinate,
+    One,
 }
 
 /// A tier. Each sandbox has a folder, `dir`, where the tier keeps all that it needs to find the sandbox again.
@@ -69,6 +81,12 @@ pub trait Runtime: Send + Sync {
 
     /// Whether anything was written to the workspace, as seen from outside the guest.
     fn workspace_changed(&self, dir: &Path) -> io::Result<bool>;
+
+    /// Runs the function that was given to [`spawner_main`], with a stack of layers for its root.
+    fn visit(&self, view: View, task: String, pipe: OwnedFd) -> io::Result<String>;
+
+    /// Also if other users of a sandbox own parts of it.
+    fn remove_tree(&self, path: &Path) -> io::Result<()>;
 }
 
 /// A running sandbox. Dropping this leaves it running, for the next server to adopt.

@@ -1,5 +1,6 @@
 //! The TOML configuration. An unknown key is an error.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -32,6 +33,7 @@ pub struct Config {
     #[serde(deserialize_with = "issuer")]
     pub issuer: Option<String>,
     pub approvals: Approvals,
+    pub images: Images,
     #[serde(deserialize_with = "domain")]
     pub domain: Domain,
     #[serde(deserialize_with = "duration")]
@@ -72,6 +74,25 @@ pub struct Approvals {
     pub timeout: Duration,
     pub webhook: Option<String>,
     pub webhook_secret: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Images {
+    #[serde(rename = "cache", deserialize_with = "bytes")]
+    pub cache_bytes: u64,
+    #[serde(rename = "max_size", deserialize_with = "bytes")]
+    pub max_bytes: u64,
+    pub max_entries: u64,
+    pub mirrors: BTreeMap<String, Vec<String>>,
+    pub plain_http: Vec<String>,
+}
+
+impl Default for Images {
+    fn default() -> Self {
+        let (mirrors, plain_http) = Default::default();
+        Self { cache_bytes: 50 << 30, max_bytes: 32 << 30, max_entries: 2_000_000, mirrors, plain_http }
+    }
 }
 
 impl Default for Approvals {
@@ -126,6 +147,7 @@ impl Default for Config {
             resolve: Vec::new(),
             issuer: None,
             approvals: Approvals::default(),
+            images: Images::default(),
             domain: Domain::default(),
             port_wait: Duration::from_secs(5),
             process_output_bytes: 64 << 20,

@@ -15,7 +15,7 @@ use tokio::net::UnixListener;
 const LOCK: &str = "run/server.lock";
 const DATABASE: &str = "stockade.db";
 /// The server removes from these whatever its database does not list.
-const SWEPT: [&str; 3] = ["sandboxes", "templates", "workspaces"];
+const SWEPT: [&str; 4] = ["images", "sandboxes", "templates", "workspaces"];
 
 pub struct DataDir {
     path: PathBuf,

@@ -142,6 +142,7 @@ async fn start_control(data_dir: &Path, config: &Config, options: &Options, issu
         process_output_bytes: config.process_output_bytes,
         sandbox_output_bytes: config.sandbox_output_bytes,
         outside: outside.clone(),
+        images: outside::images(config, options, &outside),
         authority: keys::authority(data_dir)?,
     };
     let settings = stockade_control::Settings {
@@ -154,6 +155,7 @@ async fn start_control(data_dir: &Path, config: &Config, options: &Options, issu
         approval_timeout: config.approvals.timeout,
         webhook_key: webhook.as_ref().map(|webhook| webhook.key.clone()),
         issuer,
+        image_cache_bytes: config.images.cache_bytes,
     };
     let worker = Arc::new(LocalWorker::open(data_dir, worker)?);
     let control = Control::start(store, worker, settings, &sealing_key).await?;

@@ -1,16 +1,16 @@
 //! How the server is set up to reach other hosts.
 
 use stockade_api::{Error, Result};
-use stockade_worker::{Outside, Proxies, is_package_variable};
+use stockade_worker::{ImageSettings, Outside, Proxies, Registries, is_package_variable, is_registry_variable};
 
 use crate::Options;
 use crate::config::{Config, Pin};
 
 const VARIABLES: [&str; 6] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir"];
 
-/// Whether a variable tells the server of its proxy, its certificates or its package mirrors.
+/// Whether a variable tells the server of its proxy, its certificates, its package mirrors or its registry logins.
 pub fn is_network_variable(name: &str) -> bool {
-    VARIABLES.contains(&name.to_ascii_lowercase().as_str()) || is_package_variable(name)
+    VARIABLES.contains(&name.to_ascii_lowercase().as_str()) || is_package_variable(name) || is_registry_variable(name)
 }
 
 pub fn configure(config: &Config, options: &Options) -> Result<Outside> {
@@ -30,4 +30,25 @@ pub fn configure(config: &Config, options: &Options) -> Result<Outside> {
         })?;
     }
     Ok(outside)
+}
+
+/// A registry may be written as a URL, and `http://` then says that it speaks no TLS.
+pub fn images(config: &Config, options: &Options, outside: &Outside) -> ImageSettings {
+    let host = |text: &String| {
+        text.trim().trim_start_matches("https://").trim_start_matches("http://").trim_end_matches('/').to_owned()
+    };
+    let images = &config.images;
+    let plain = images.mirrors.values().flatten().filter(|mirror| mirror.trim().starts_with("http://"));
+    let registries = Registries {
+        mirrors: images
+            .mirrors
+            .iter()
+            .map(|(registry, mirrors)| (host(registry), mirrors.iter().map(host).collect()))
+            .collect(),
+        plain_http: plain.chain(&images.plain_http).map(host).collect(),
+        trusted: outside.trusted_pem(),
+        proxy: options.upstream_proxy.clone().or(config.upstream_proxy.clone()),
+        no_proxy: config.no_proxy.clone().or(["no_proxy", "NO_PROXY"].iter().find_map(|name| std::env::var(name).ok())),
+    };
+    ImageSettings { registries, max_bytes: images.max_bytes, max_entries: images.max_entries }
 }

@@ -19,8 +19,11 @@ const RESERVE_BYTES: usize = 1 << 20;
 const WRITES_BETWEEN_CHECKPOINTS: u64 = 1000;
 
 /// In order. A released one never changes; the schema's version is how many have run.
-const MIGRATIONS: &[&str] =
-    &[include_str!("../migrations/0001_initial.sql"), include_str!("../migrations/0002_policy.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../migrations/0001_initial.sql"),
+    include_str!("../migrations/0002_policy.sql"),
+    include_str!("../migrations/0003_templates.sql"),
+];
 
 type Job = Box<dyn FnOnce(&mut Database) + Send>;
 

@@ -15,6 +15,7 @@ fn read(row: &Row) -> rusqlite::Result<Key> {
         allow_host_template: row.get("allow_host_template")?,
         allow_approve: row.get("allow_approve")?,
         allow_set_secrets: row.get("allow_set_secrets")?,
+        allow_set_templates: row.get("allow_set_templates")?,
         default_policy: row.get("default_policy")?,
         ceiling: row.get("ceiling")?,
         quotas: quotas::read(row)?,
@@ -45,7 +46,8 @@ impl Store {
             execute(
                 transaction,
                 "INSERT INTO api_keys (id, hash, name, project, allow_host_template, created_at, allow_approve,
-                 allow_set_secrets, default_policy, ceiling) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+                 allow_set_secrets, default_policy, ceiling, allow_set_templates)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
                 params![
                     id,
                     hash,
@@ -56,7 +58,8 @@ impl Store {
                     request.allow_approve,
                     request.allow_set_secrets,
                     request.default_policy.as_deref().unwrap_or_default(),
-                    request.ceiling.as_deref().unwrap_or_default()
+                    request.ceiling.as_deref().unwrap_or_default(),
+                    request.allow_set_templates
                 ],
             )?;
             Ok(transaction.query_row(&format!("{KEYS} WHERE k.id = $1"), [&id], read)?)

@@ -12,11 +12,13 @@ mod quotas;
 mod rows;
 mod sandboxes;
 mod secrets;
+mod templates;
 
 pub use connection::Store;
 pub use operations::{Ending, Intent};
-pub use sandboxes::{Change, Following, Insertion, Replay, SandboxRecord, Settings};
+pub use sandboxes::{Change, Following, ImageInUse, Insertion, Replay, SandboxRecord, Settings};
 pub use secrets::SecretRecord;
+pub use templates::TemplateRecord;
 
 /// Milliseconds since 1970.
 pub fn now() -> i64 {

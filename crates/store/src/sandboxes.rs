@@ -34,6 +34,8 @@ pub struct SandboxRecord {
 pub struct Settings {
     pub tier: Tier,
     pub template: String,
+    /// Absent for the `host` template.
+    pub image: Option<ImageInUse>,
     pub task: Option<Name>,
     pub workspace: Option<WorkspaceId>,
     pub env: BTreeMap<String, String>,
@@ -50,6 +52,13 @@ pub struct Settings {
     #[serde(default)]
     pub grant: stockade_policy::Grant,
     pub follows: Option<Following>,
+}
+
+/// What a sandbox's template stood for when it was made.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageInUse {
+    pub content: String,
+    pub digest: String,
 }
 
 /// How a sandbox's policy is made from a stored one.

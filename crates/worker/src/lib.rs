@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod guest;
+mod images;
 mod interpreter;
 mod lines;
 mod local;
@@ -13,13 +14,14 @@ mod space;
 mod template;
 mod workspace;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
+pub use images::ImageSettings;
 pub use lines::json_lines;
 pub use local::{LocalWorker, Settings};
 pub use packages::is_package_variable;
@@ -27,8 +29,9 @@ use serde::{Deserialize, Serialize};
 use stockade_api::{ExecEvent, Language, Limit, Limits, Name, Offsets, Outcome, Process, ProcessId, Result};
 use stockade_api::{SandboxId, TerminalSize, Tier, Workspace, WorkspaceId};
 pub use stockade_egress::{Authority, Credential, Outside, Overseer, Owner, Proxies, Question, Traffic};
+pub use stockade_image::{Digest, Registries, is_registry_variable};
 use stockade_policy::{Grant, Sources};
-pub use stockade_runtime::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend, spawner_main};
+pub use stockade_runtime::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend};
 pub use stockade_wire::{Program, files};
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -47,7 +50,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 pub struct Offer {
     pub worker: String,
     pub tiers: Vec<Tier>,
-    pub templates: Vec<String>,
+
     pub unenforced: Vec<Limit>,
     /// Beyond these a limit makes no sense on this host.
     pub largest: Limits,
@@ -58,7 +61,8 @@ pub struct Offer {
 pub struct Blueprint {
     pub id: SandboxId,
     pub project: Name,
-    pub template: String,
+    /// Without one, it has the `host` template.
+    pub image: Option<Digest>,
     pub limits: Limits,
     pub workspace: Option<WorkspaceId>,
     pub grant: Grant,
@@ -120,6 +124,24 @@ pub struct Upload {
     pub max_mib: u64,
     /// For all of the project's workspaces together.
     pub quota_mib: Option<u64>,
+}
+
+/// One that a worker has stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Image {
+    pub id: Digest,
+    /// The one by which its source knows it.
+    pub digest: Digest,
+    pub size_bytes: u64,
+}
+
+/// Is told how many bytes are done, and of how many.
+pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Swept {
+    pub freed_bytes: u64,
+    pub kept_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -196,8 +218,24 @@ pub trait Worker: Send + Sync {
     /// Stores a tar archive as a workspace.
     async fn add_workspace(&self, upload: Upload, archive: ByteStream) -> Result<Workspace>;
 
+    /// Here and for a pull, the image is not swept until it is settled.
+    async fn import_image(&self, archive: ByteStream) -> Result<Image>;
+
+    /// The layers of the `known` images need not be downloaded.
+    async fn pull_image(&self, name: String, known: Vec<Digest>, progress: Progress) -> Result<Image>;
+
+    async fn settle_image(&self, id: &Digest);
+
+    /// Removes every image but these and those of its sandboxes.
+    async fn sweep_images(&self, keep: BTreeSet<Digest>) -> Result<Swept>;
+
     /// Removes what belongs to no sandbox, such as the warm pool. Sandboxes keep running.
     async fn shut_down(&self);
+}
+
+/// What the binary does when its first argument is [`SPAWNER_ARGUMENT`].
+pub fn spawner_main() -> std::process::ExitCode {
+    stockade_runtime::spawner_main(stockade_image::inside::perform)
 }
 
 /// Runs blocking work off the async threads.

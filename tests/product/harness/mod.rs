@@ -1,6 +1,7 @@
 //! A data directory with its server, and ways to talk to it.
 
 mod http;
+mod images;
 mod kernel;
 mod namespace;
 mod site;
@@ -285,6 +286,13 @@ impl Drop for Stockade {
             self.output(&["ls"]);
             self.end_server(Signal::TERM);
             assert!(std::thread::panicking() || self.instances().is_empty());
+        }
+        // An image's files may belong to other ids, which only a server can remove.
+        if !is_root() && self.data().join("images/layers").read_dir().is_ok_and(|mut left| left.next().is_some()) {
+            let database = rusqlite::Connection::open(self.data().join("stockade.db"));
+            database.and_then(|database| database.execute("DELETE FROM templates", [])).unwrap();
+            self.output(&["template", "prune"]);
+            self.end_server(Signal::TERM);
         }
         if fs::read_to_string("/proc/self/mounts").unwrap().contains(self.data().to_str().unwrap()) {
             self.program("umount").args(["--lazy", "data"]).status().unwrap();

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use parking_lot::Mutex;
 
 use super::channel::Channel;
-use super::{Job, Plan, Proceed, Report, SPAWNER_ARGUMENT};
+use super::{Job, Plan, Proceed, Report, SPAWNER_ARGUMENT, View};
 use crate::disk::Disk;
 use crate::users::subordinate::{self, Subordinate};
 use crate::{Context, Process};
@@ -45,6 +45,16 @@ impl Spawner {
     /// Removes a folder with the spawner's rights, which cover the files of every user in a sandbox.
     pub fn remove_tree(&self, path: PathBuf) -> io::Result<()> {
         expect_report(&self.submit(&Job::RemoveTree(path), &[])?).map(drop)
+    }
+
+    /// Gives the reply of the [`super::Visitor`]. It alone has `pipe` from then on, so the other end sees when it has gone.
+    pub fn visit(&self, view: View, task: String, pipe: OwnedFd) -> io::Result<String> {
+        let reports = self.submit(&Job::Visit { view, task }, &[pipe.as_fd()])?;
+        drop(pipe);
+        match reports.receive()?.ok_or_else(|| io::Error::other("the process that reads layers ended"))? {
+            (Report::Replied(reply), _) => Ok(reply),
+            (other, _) => Err(failure(other)),
+        }
     }
 
     fn submit(&self, job: &Job, fds: &[BorrowedFd]) -> io::Result<Channel> {
@@ -118,12 +128,18 @@ impl Drop for Starting {
 
 fn next_report(channel: &Channel) -> io::Result<Option<Vec<OwnedFd>>> {
     match channel.receive()? {
-        Some((Report::Failed { message, disk_full: true }, _)) => {
-            Err(io::Error::new(io::ErrorKind::StorageFull, message))
-        }
-        Some((Report::Failed { message, .. }, _)) => Err(io::Error::other(message)),
         Some((Report::Cloned | Report::Done, fds)) => Ok(Some(fds)),
+        Some((other, _)) => Err(failure(other)),
         None => Ok(None),
+    }
+}
+
+fn failure(report: Report) -> io::Error {
+    match report {
+        Report::Failed { message, disk_full: true, .. } => io::Error::new(io::ErrorKind::StorageFull, message),
+        Report::Failed { message, too_large: true, .. } => io::Error::new(io::ErrorKind::FileTooLarge, message),
+        Report::Failed { message, .. } => io::Error::other(message),
+        _ => io::Error::other("the spawner sent an unexpected report"),
     }
 }
 

@@ -31,7 +31,7 @@ const OUT_OF_THE_WAY: i32 = 64;
 
 /// Becomes the agent's user but keeps the spawner's capabilities, so that what is made next belongs to the sandbox.
 pub fn take_agent_ids(ids: IdMap) -> io::Result<()> {
-    if ids == IdMap::Single {
+    if matches!(ids, IdMap::Single(..)) {
         return Ok(());
     }
     let (uid, gid) = (Uid::from_raw(ids.agent()), Gid::from_raw(ids.agent()));
@@ -56,7 +56,7 @@ pub fn limit_resources(plan: &Plan) -> io::Result<()> {
     lower(Resource::Rtprio, 0)?;
     if plan.limit_processes {
         // The kernel counts each user apart. The agent and its keepers count as root, or as `user` where that is all there is.
-        let pids = if plan.ids == IdMap::Single { plan.caps.pids + 2 } else { plan.caps.pids.max(3) };
+        let pids = if matches!(plan.ids, IdMap::Single(..)) { plan.caps.pids + 2 } else { plan.caps.pids.max(3) };
         lower(Resource::Nproc, pids)?;
     }
     if !plan.processors.is_empty() {

@@ -118,7 +118,7 @@ impl Init<'_> {
             IdMap::Range(base) => {
                 set_sysctl(sysctl, "net/ipv4/ping_group_range", &format!("{base} {}", base + IDS - 1))
             }
-            IdMap::Subordinate | IdMap::Single => set_sysctl(sysctl, "net/ipv4/ping_group_range", "0 0"),
+            IdMap::Subordinate | IdMap::Single(..) => set_sysctl(sysctl, "net/ipv4/ping_group_range", "0 0"),
         }
     }
 

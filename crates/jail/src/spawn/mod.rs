@@ -10,12 +10,15 @@ mod clone;
 mod confine;
 mod init;
 mod service;
+mod view;
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 pub use client::{Spawner, Starting};
 use serde::{Deserialize, Serialize};
 pub use service::spawner_main;
+pub use view::{View, Visitor};
 
 use crate::RootPlan;
 use crate::cgroup::{Caps, Cgroup};
@@ -68,6 +71,11 @@ enum Job {
     /// Comes with the agent's program and listener too.
     Start(Box<Plan>),
     RemoveTree(PathBuf),
+    /// Comes with a pipe too.
+    Visit {
+        view: View,
+        task: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,15 +83,18 @@ enum Report {
     /// Comes with the new process's pidfd.
     Cloned,
     Done,
+    Replied(String),
     Failed {
         message: String,
         disk_full: bool,
+        too_large: bool,
     },
 }
 
 impl From<&std::io::Error> for Report {
     fn from(error: &std::io::Error) -> Self {
-        Self::Failed { message: error.to_string(), disk_full: error.kind() == std::io::ErrorKind::StorageFull }
+        let [disk_full, too_large] = [ErrorKind::StorageFull, ErrorKind::FileTooLarge].map(|kind| error.kind() == kind);
+        Self::Failed { message: format!("{:.2000}", error.to_string()), disk_full, too_large }
     }
 }
 

@@ -11,14 +11,14 @@ use rustix::thread::{CapabilitiesSecureBits, UnshareFlags, set_capabilities_secu
 use super::channel::Channel;
 use super::clone::clone_process;
 use super::init::{Init, Namespaces};
-use super::{Job, Plan, Proceed, Report};
+use super::{Job, Plan, Proceed, Report, Visitor};
 use crate::users::IdMap;
 use crate::{Context, Process};
 
 /// Serves jobs from standard input until the server closes it. Call it before any thread starts.
-pub fn spawner_main() -> ExitCode {
+pub fn spawner_main(visitor: Visitor) -> ExitCode {
     let Ok(jobs) = io::stdin().as_fd().try_clone_to_owned().map(Channel) else { return ExitCode::FAILURE };
-    match serve(&jobs) {
+    match serve(&jobs, visitor) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = jobs.send(&Report::from(&error), &[]);
@@ -27,7 +27,7 @@ pub fn spawner_main() -> ExitCode {
     }
 }
 
-fn serve(jobs: &Channel) -> io::Result<()> {
+fn serve(jobs: &Channel, visitor: Visitor) -> io::Result<()> {
     if fs::read_dir("/proc/self/task")?.count() != 1 {
         return Err(io::Error::other("the spawner has more than one thread"));
     }
@@ -35,7 +35,8 @@ fn serve(jobs: &Channel) -> io::Result<()> {
     let _ = rustix::thread::set_name(c"stockade-spawn");
     // SAFETY: ignoring a signal installs no handler. For this one it makes the kernel reap our children.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
-    if !crate::users::is_host_root()? {
+    let is_host_root = crate::users::is_host_root()?;
+    if !is_host_root {
         // SAFETY: the descriptor table stays as it is.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }.context("create a user namespace")?;
     }
@@ -54,6 +55,14 @@ fn serve(jobs: &Channel) -> io::Result<()> {
                 };
                 // SAFETY: the spawner has one thread.
                 unsafe { clone_process(0, None, remove) }.map(drop)
+            }
+            (Job::Visit { view, task }, Some(pipe), _) => {
+                let visit = || {
+                    let reply = view.visit(is_host_root, || visitor(&task, pipe.into()));
+                    let _ = reports.send(&reply.map_or_else(|error| Report::from(&error), Report::Replied), &[]);
+                };
+                // SAFETY: the spawner has one thread.
+                unsafe { clone_process(libc::CLONE_NEWNS, None, visit) }.map(drop)
             }
             _ => Err(io::Error::other("a job lacks its descriptors")),
         };
@@ -98,7 +107,7 @@ fn make_namespaces(plan: &Plan) -> io::Result<Namespaces> {
     let (pid, child) = cloned.context("create a user namespace")?;
     let proc = format!("/proc/{}", pid.as_raw_nonzero());
     for table in ["uid_map", "gid_map"] {
-        fs::write(format!("{proc}/{table}"), plan.ids.table()).context("map a user namespace")?;
+        fs::write(format!("{proc}/{table}"), plan.ids.table(table == "gid_map")).context("map a user namespace")?;
     }
     let open = |name| File::open(format!("{proc}/ns/{name}"));
     let namespaces = Namespaces { users: open("user")?, cgroup: unified.map(|_| open("cgroup")).transpose()? };

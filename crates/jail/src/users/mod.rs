@@ -24,16 +24,16 @@ pub enum IdMap {
     Range(u32),
     /// `user` is the server's user. Root and the rest are subordinate ids.
     Subordinate,
-    /// `user` is the server's user, and there is no other.
-    Single,
+    /// This uid and gid are the server's user's, and there are no others.
+    Single(u32, u32),
 }
 
 impl IdMap {
-    pub(crate) fn table(self) -> String {
+    pub(crate) fn table(self, is_of_groups: bool) -> String {
         match self {
             Self::Range(base) => format!("0 {base} {IDS}"),
             Self::Subordinate => format!("0 1 {USER}\n{USER} 0 1\n{0} {0} {1}", USER + 1, IDS - USER - 1),
-            Self::Single => format!("{USER} 0 1"),
+            Self::Single(uid, gid) => format!("{} 0 1", if is_of_groups { gid } else { uid }),
         }
     }
 
@@ -42,7 +42,7 @@ impl IdMap {
         match self {
             Self::Range(base) => base,
             Self::Subordinate => 1,
-            Self::Single => 0,
+            Self::Single(..) => 0,
         }
     }
 
@@ -50,7 +50,7 @@ impl IdMap {
     pub(crate) fn user(self) -> u32 {
         match self {
             Self::Range(base) => base + USER,
-            Self::Subordinate | Self::Single => 0,
+            Self::Subordinate | Self::Single(..) => 0,
         }
     }
 }

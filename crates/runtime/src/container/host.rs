@@ -6,7 +6,7 @@ use stockade_jail::cgroup::{self, Cgroup, Controller};
 use stockade_jail::users::subordinate::Subordinate;
 use stockade_jail::users::{self, USER};
 
-use crate::Capabilities;
+use crate::{Capabilities, Ids};
 
 pub struct Host {
     pub is_root: bool,
@@ -54,6 +54,11 @@ impl Host {
             limits_disk: self.is_root,
             limits_pids: self.cgroup.has(Controller::Pids) || self.limits_processes_by_rlimit,
             layer_user: self.is_root.then_some(USER),
+            ids: match (self.is_root, &self.subordinate) {
+                (true, _) => Ids::OwnRange,
+                (false, Some(_)) => Ids::Subordinate,
+                (false, None) => Ids::One,
+            },
         }
     }
 }

@@ -24,7 +24,7 @@ use stockade_jail::disk::{Blank, Disk};
 use stockade_jail::users::{IdMap, Range, Ranges};
 use stockade_jail::{Context, LAYERS, Process, Spawner, sealed_program};
 
-use crate::{Capabilities, Machine, Runtime, Sockets, Spec, WORKSPACE};
+use crate::{Capabilities, Machine, Runtime, Sockets, Spec, View, WORKSPACE};
 
 const GUEST: &[u8] = include_bytes!(env!("STOCKADE_GUEST"));
 
@@ -205,7 +205,15 @@ impl Runtime for Container {
 
     fn remove(&self, dir: &Path, machine: Option<Box<dyn Machine>>) -> io::Result<()> {
         self.end(dir, machine, false)?;
-        if self.host.is_root { stockade_jail::remove_tree(dir) } else { self.spawner.remove_tree(dir.into()) }
+        self.remove_tree(dir)
+    }
+
+    fn visit(&self, view: View, task: String, pipe: OwnedFd) -> io::Result<String> {
+        self.spawner.visit(view, task, pipe)
+    }
+
+    fn remove_tree(&self, path: &Path) -> io::Result<()> {
+        if self.host.is_root { stockade_jail::remove_tree(path) } else { self.spawner.remove_tree(path.into()) }
     }
 
     fn workspace_changed(&self, dir: &Path) -> io::Result<bool> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::thread::{CpuSet, sched_getaffinity};
-use stockade_jail::users::{IdMap, Range};
+use stockade_jail::users::{IdMap, Range, USER};
 use stockade_jail::{FIRST_HANDLE_FD, Handle, LISTENER_FD, Plan, RootPlan};
 use stockade_wire::{Boot, CgroupEntry, Counter, SpoolFile};
 
@@ -54,7 +54,7 @@ pub fn draw(host: &Host, dir: &Path, scratch: &Path, spec: &Spec, range: Option<
         ids: match (range, &host.subordinate) {
             (Some(range), _) => IdMap::Range(range.base()),
             (None, Some(_)) => IdMap::Subordinate,
-            (None, None) => IdMap::Single,
+            (None, None) => spec.only_ids.map_or(IdMap::Single(USER, USER), |(uid, gid)| IdMap::Single(uid, gid)),
         },
         cgroup,
         caps: spec.caps,

@@ -13,6 +13,7 @@ mod processes;
 mod reply;
 mod sandboxes;
 mod secrets;
+mod templates;
 mod workspaces;
 
 use std::sync::Arc;
@@ -70,6 +71,10 @@ pub fn router(control: Control, previews: Arc<Previews>, max_json_bytes: u64) ->
         .route("/approvals/{id}", get(approvals::get))
         .route("/approvals/{id}/approve", post(approvals::approve))
         .route("/approvals/{id}/deny", post(approvals::deny))
+        .route("/templates", get(templates::list))
+        .route("/templates/{name}", put(templates::import).delete(templates::delete))
+        .route("/images/pull", post(templates::pull))
+        .route("/images/prune", post(templates::prune))
         .route("/run", post(exec::run))
         .route("/run/stream", post(exec::run_stream))
         .route("/workspaces", post(workspaces::add_workspace))

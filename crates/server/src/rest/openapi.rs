@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use stockade_api::{ErrorBody, PREFIX};
 use utoipa::OpenApi;
 
-use super::{approvals, exec, files, identity, keys, policies, ports, processes, sandboxes, secrets, workspaces};
+use super::{
+    approvals, exec, files, identity, keys, policies, ports, processes, sandboxes, secrets, templates, workspaces,
+};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -56,6 +58,11 @@ use super::{approvals, exec, files, identity, keys, policies, ports, processes, 
         approvals::deny,
         approvals::signed,
         identity::token,
+        templates::list,
+        templates::import,
+        templates::delete,
+        templates::pull,
+        templates::prune,
         workspaces::add_workspace,
         keys::create,
         keys::list,

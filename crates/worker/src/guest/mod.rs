@@ -4,18 +4,18 @@ mod failure;
 mod files;
 mod processes;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use failure::{ended, unexpected};
 use futures_util::StreamExt;
 use stockade_api::{Result, SandboxId};
+use stockade_runtime::Tunnel;
 use stockade_runtime::link::{Closed, Link, Stream};
-use stockade_runtime::{Tunnel, WORKSPACE};
 use stockade_wire::{Event, Identity, Request};
 
 use crate::ByteStream;
-use crate::template::DEFAULT_USER;
 
 /// Stopping does not wait longer than this for an agent to write down its processes.
 const SAVE_WITHIN: Duration = Duration::from_secs(3);
@@ -24,12 +24,20 @@ const SAVE_WITHIN: Duration = Duration::from_secs(3);
 pub struct Guest {
     id: SandboxId,
     link: Arc<Link>,
-    has_workspace: bool,
+    defaults: Arc<Defaults>,
+}
+
+/// What a sandbox's commands get unless they say otherwise.
+pub struct Defaults {
+    pub env: BTreeMap<String, String>,
+    pub user: String,
+    /// Without one, the user's home.
+    pub folder: Option<String>,
 }
 
 impl Guest {
-    pub fn new(id: SandboxId, link: Option<Arc<Link>>, has_workspace: bool) -> Result<Self> {
-        Ok(Self { link: link.ok_or_else(|| ended(&id))?, id, has_workspace })
+    pub fn new(id: SandboxId, link: Option<Arc<Link>>, defaults: Arc<Defaults>) -> Result<Self> {
+        Ok(Self { link: link.ok_or_else(|| ended(&id))?, id, defaults })
     }
 
     pub async fn is_busy(&self) -> bool {
@@ -49,7 +57,7 @@ impl Guest {
 
     /// A folder as the agent takes it: a relative one starts where commands do.
     pub fn folder(&self, cwd: Option<String>) -> Option<String> {
-        let base = self.has_workspace.then(|| format!("/{WORKSPACE}"));
+        let base = self.defaults.folder.clone();
         match cwd {
             Some(cwd) if cwd.starts_with(['/', '~']) => Some(cwd),
             Some(cwd) => Some(format!("{}/{cwd}", base.as_deref().unwrap_or("~"))),
@@ -58,7 +66,7 @@ impl Guest {
     }
 
     fn identity(&self, user: Option<String>, cwd: Option<String>) -> Identity {
-        Identity { user: user.unwrap_or_else(|| DEFAULT_USER.into()), cwd: self.folder(cwd) }
+        Identity { user: user.unwrap_or_else(|| self.defaults.user.clone()), cwd: self.folder(cwd) }
     }
 
     async fn open(&self, request: &Request) -> Result<Stream> {

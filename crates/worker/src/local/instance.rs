@@ -14,6 +14,7 @@ use stockade_runtime::{
     Caps, Machine, OutputLimits, Overlay, Protected, Runtime, Sockets, Spec, Verdict, WORKSPACE, diagnose,
 };
 
+use crate::images::Fitted;
 use crate::template::HostTemplate;
 use crate::workspace::Layer;
 use crate::{ByteStream, blocking, space};
@@ -24,28 +25,33 @@ const OWNER: &str = "owner";
 /// What an instance's filesystem has beside the template.
 #[derive(Default)]
 pub struct Fittings {
+    image: Option<Arc<Fitted>>,
     workspace: Option<PathBuf>,
     packages: Packages,
     protected: Protected,
 }
 
 impl Fittings {
-    pub fn new(workspace: Option<&Layer>, grant: &Grant) -> Self {
+    pub fn new(image: Option<Arc<Fitted>>, workspace: Option<&Layer>, grant: &Grant) -> Self {
         let Files { read_only, hidden } = grant.files();
         let mut packages = grant.used_packages();
         packages.retain(|_, sources| !sources.files.is_empty());
-        Self { workspace: workspace.map(Layer::files), packages, protected: Protected { read_only, hidden } }
+        Self { image, workspace: workspace.map(Layer::files), packages, protected: Protected { read_only, hidden } }
     }
 
     /// Whether one from the pool would do.
     pub fn is_empty(&self) -> bool {
-        let Self { workspace, packages, protected } = self;
-        workspace.is_none() && packages.is_empty() && protected.read_only.is_empty() && protected.hidden.is_empty()
+        let Self { image, workspace, packages, protected } = self;
+        image.is_none()
+            && workspace.is_none()
+            && packages.is_empty()
+            && protected.read_only.is_empty()
+            && protected.hidden.is_empty()
     }
 }
 
 pub struct Factory {
-    pub runtime: Box<dyn Runtime>,
+    pub runtime: Arc<dyn Runtime>,
     pub template: HostTemplate,
     pub data_dir: PathBuf,
     pub headroom: u64,
@@ -102,9 +108,16 @@ impl Factory {
     }
 
     fn start(&self, dir: &Path, limits: Limits, fittings: Fittings) -> io::Result<Box<dyn Machine>> {
-        let Fittings { workspace, packages, protected } = fittings;
+        let Fittings { image, workspace, packages, protected } = fittings;
         fs::create_dir_all(dir)?;
-        let mut overlays = self.template.overlays(workspace.is_some(), &packages)?;
+        let mut overlays = match &image {
+            Some(image) => {
+                let layers =
+                    [self.template.layers_over_image(workspace.is_some(), packages)?, image.layers.clone()].concat();
+                vec![Overlay { name: "root".into(), layers, for_user: false, over_host: false }]
+            }
+            None => self.template.overlays(workspace.is_some(), &packages)?,
+        };
         overlays.extend(workspace.map(|files| Overlay {
             name: WORKSPACE.into(),
             layers: vec![files],
@@ -112,7 +125,17 @@ impl Factory {
             over_host: false,
         }));
         let caps = Caps { cpus: limits.cpus, memory_bytes: limits.memory_mib << 20, pids: limits.pids };
-        self.runtime.start(dir, &Spec { overlays, protected, caps, disk_mib: limits.disk_mib, output: self.output })
+        self.runtime.start(
+            dir,
+            &Spec {
+                overlays,
+                protected,
+                only_ids: image.map(|image| image.ids),
+                caps,
+                disk_mib: limits.disk_mib,
+                output: self.output,
+            },
+        )
     }
 }
 

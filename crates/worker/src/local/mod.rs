@@ -5,10 +5,11 @@ mod instance;
 mod network;
 mod overcommit;
 mod pool;
+mod sandbox;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 use std::{fs, io};
@@ -16,25 +17,28 @@ use std::{fs, io};
 use admission::Admission;
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use futures_util::{FutureExt, TryStreamExt};
 use instance::{Factory, Fittings, Instance};
 use network::Network;
 use parking_lot::Mutex;
 use pool::Pool;
-use stockade_api::{Code, Error, HOST_TEMPLATE, Limit, Limits, ProcessId, Result, SandboxId, Tier, Workspace};
-use stockade_api::{ExecEvent, Offsets, Outcome, Process, TerminalSize};
+use sandbox::{Parts, Sandbox};
+use stockade_api::{Code, Error, Limit, Limits, ProcessId, Result, SandboxId, Tier, Workspace};
+use stockade_api::{Offsets, Outcome, Process, TerminalSize};
 use stockade_egress::{Authority, Outside, Overseer, Surroundings};
 use stockade_policy::{Grant, Sources};
 use stockade_runtime::{Container, OutputLimits, Runtime};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::guest::Guest;
+use crate::images::{Fitted, ImageSettings, Images};
 use crate::interpreter::Interpreters;
 use crate::packages::PackageTools;
 use crate::template::HostTemplate;
 use crate::workspace::{Layer, Workspaces};
 use crate::{Blueprint, ByteStream, Cell, Command, Connection, Content, Events, FileRequest, Offer, Presence};
-use crate::{Upload, Worker, blocking, space};
+use crate::{Digest, Image, Progress, Swept, Upload, Worker, blocking, space};
 
 const REPORT_TRAFFIC_EVERY: Duration = Duration::from_secs(1);
 
@@ -50,6 +54,7 @@ pub struct Settings {
     pub sandbox_output_bytes: u64,
     pub outside: Arc<Outside>,
     pub authority: Authority,
+    pub images: ImageSettings,
 }
 
 pub struct LocalWorker {
@@ -58,6 +63,7 @@ pub struct LocalWorker {
     admission: Admission,
     pool: Pool,
     workspaces: Arc<Workspaces>,
+    images: Arc<Images>,
     sandboxes: Arc<Sandboxes>,
     packages: PackageTools,
     outside: Arc<Outside>,
@@ -66,37 +72,6 @@ pub struct LocalWorker {
 }
 
 type Sandboxes = Mutex<HashMap<SandboxId, Arc<Sandbox>>>;
-
-struct Sandbox {
-    instance: Instance,
-    /// Without its grant, which `network` keeps.
-    blueprint: Blueprint,
-    /// Holding it keeps the layer from being pruned.
-    workspace: Option<Layer>,
-    /// Its place among the running sandboxes.
-    slot: Mutex<Option<OwnedSemaphorePermit>>,
-    network: Network,
-    interpreters: Interpreters,
-    /// It has been started again, and no result has said so yet.
-    is_restarted: AtomicBool,
-}
-
-impl Sandbox {
-    fn guest(&self) -> Result<Guest> {
-        Guest::new(self.blueprint.id.clone(), self.instance.link(), self.blueprint.workspace.is_some())
-    }
-
-    fn tell_of_restart(&self, events: Events) -> Events {
-        if !self.is_restarted.swap(false, Ordering::Relaxed) {
-            return events;
-        }
-        let mark = |event| match event {
-            ExecEvent::Exit(outcome) => ExecEvent::Exit(Outcome { restarted: true, ..outcome }),
-            other => other,
-        };
-        events.map_ok(mark).boxed()
-    }
-}
 
 impl LocalWorker {
     /// The caller must hold the lock on `data_dir`, which is an absolute path, and have started no child process.
@@ -109,7 +84,7 @@ impl LocalWorker {
         let runtime = Container::new(&data_dir.join("run")).map_err(|error| instance::unsupported(data_dir, &error))?;
         let able = runtime.capabilities();
         let trusted = settings.authority.certificate_pem() + &settings.outside.trusted_pem();
-        let template = HostTemplate::new(data_dir, able.layer_user, trusted)?;
+        let template = HostTemplate::new(data_dir, able.layer_user, trusted.clone())?;
         let outside = settings.outside.clone();
         let fetch = move |url: String| outside.clone().fetch(url).boxed();
         let enforced = [able.limits_cpus, able.limits_memory, able.limits_disk, able.limits_pids];
@@ -117,12 +92,14 @@ impl LocalWorker {
         let offer = Offer {
             worker: "local".into(),
             tiers: vec![Tier::Container],
-            templates: vec![HOST_TEMPLATE.into()],
+
             unenforced: limits.filter(|(_, enforced)| !enforced).map(|(limit, _)| limit).collect(),
             largest: largest_limits(data_dir).map_err(failed)?,
         };
         let headroom = settings.headroom_mib.saturating_mul(1 << 20);
-        let (runtime, room) = (Box::new(runtime), space::room(data_dir, headroom)?.into());
+        let (runtime, room) = (Arc::new(runtime), space::room(data_dir, headroom)?.into());
+        let images = Images::open(data_dir.join("images"), runtime.clone(), settings.images, headroom, trusted)
+            .map_err(failed)?;
         let output = OutputLimits {
             process_bytes: settings.process_output_bytes,
             sandbox_bytes: settings.sandbox_output_bytes,
@@ -136,6 +113,7 @@ impl LocalWorker {
             workspaces: Arc::new(
                 Workspaces::open(data_dir.join("workspaces"), able.layer_user, headroom).map_err(failed)?,
             ),
+            images: images.into(),
             sandboxes: Arc::default(),
             packages: PackageTools::new(Arc::new(fetch)),
             outside: settings.outside,
@@ -158,15 +136,15 @@ impl LocalWorker {
         instance: Instance,
         network: Network,
         blueprint: Blueprint,
-        workspace: Option<Layer>,
+        parts: Parts,
         slot: Option<OwnedSemaphorePermit>,
     ) {
         instance.limit_growth_at_first();
-        let id = blueprint.id.clone();
+        let (id, defaults) = (blueprint.id.clone(), parts.defaults(&blueprint, &self.factory.template).into());
         let (slot, interpreters, is_restarted) = (Mutex::new(slot), Interpreters::default(), false.into());
         self.sandboxes.lock().insert(
             id,
-            Arc::new(Sandbox { instance, network, blueprint, workspace, slot, interpreters, is_restarted }),
+            Arc::new(Sandbox { instance, network, blueprint, parts, defaults, slot, interpreters, is_restarted }),
         );
     }
 
@@ -182,6 +160,11 @@ impl LocalWorker {
         blueprint.workspace.as_ref().map(|id| self.workspaces.hold(&blueprint.project, id)).transpose()
     }
 
+    async fn image(&self, blueprint: &Blueprint) -> Result<Option<Arc<Fitted>>> {
+        let (Some(id), images) = (blueprint.image.clone(), self.images.clone()) else { return Ok(None) };
+        blocking(move || images.fitted(&id)).await?.map(|fitted| Some(fitted.into()))
+    }
+
     async fn recover(&self, dir: PathBuf, blueprint: Option<Blueprint>) -> Option<(SandboxId, Presence)> {
         let instance = Instance::at(self.factory.clone(), dir);
         let Some(mut blueprint) = blueprint else {
@@ -191,12 +174,16 @@ impl LocalWorker {
         let is_running = instance.adopt().await;
         let found = (blueprint.id.clone(), if is_running { Presence::Running } else { Presence::DiskOnly });
         let slot = is_running.then(|| self.admission.force_slot()).flatten();
-        let workspace = self.layer(&blueprint).ok().flatten();
+        // Without its image it cannot start again, and says why then.
+        let parts = Parts {
+            image: self.image(&blueprint).await.ok().flatten(),
+            workspace: self.layer(&blueprint).ok().flatten(),
+        };
         let network = self.network(&mut blueprint).ok()?;
         if is_running && let Err(error) = network.open(&instance) {
             tracing::error!(sandbox = blueprint.id.as_str(), %error, "an adopted sandbox has no network");
         }
-        self.insert(instance, network, blueprint, workspace, slot);
+        self.insert(instance, network, blueprint, parts, slot);
         Some(found)
     }
 }
@@ -271,7 +258,8 @@ impl Worker for LocalWorker {
             let message = format!("the workspace takes {size} MiB, and the sandbox's disk is limited to {disk} MiB");
             return Err(Error::new(Code::TooLarge, message, "raise `disk_mib`, or leave files out with .gitignore"));
         }
-        let fittings = Fittings::new(workspace.as_ref(), &blueprint.grant);
+        let parts = Parts { image: self.image(&blueprint).await?, workspace };
+        let fittings = Fittings::new(parts.image.clone(), parts.workspace.as_ref(), &blueprint.grant);
         let network = self.network(&mut blueprint)?;
         let instance = match fittings.is_empty().then(|| self.pool.take(&blueprint.limits)).flatten() {
             Some(instance) => instance,
@@ -285,7 +273,7 @@ impl Worker for LocalWorker {
             instance.discard().await;
             return Err(error);
         }
-        self.insert(instance, network, blueprint, workspace, Some(slot));
+        self.insert(instance, network, blueprint, parts, Some(slot));
         Ok(())
     }
 
@@ -314,7 +302,8 @@ impl Worker for LocalWorker {
         self.stop(id).await?;
         let sandbox = self.find(id)?;
         let (slot, _turn) = (self.admission.slot()?, self.admission.turn().await?);
-        let fittings = Fittings::new(self.layer(&sandbox.blueprint)?.as_ref(), &sandbox.network.grant.lock());
+        let image = self.image(&sandbox.blueprint).await?;
+        let fittings = Fittings::new(image, self.layer(&sandbox.blueprint)?.as_ref(), &sandbox.network.grant.lock());
         let started = sandbox.instance.start(sandbox.blueprint.limits, fittings).await;
         if let Err(error) = started.and_then(|()| sandbox.network.open(&sandbox.instance)) {
             sandbox.instance.stop().await?;
@@ -352,21 +341,21 @@ impl Worker for LocalWorker {
 
     async fn workspace_changed(&self, id: &SandboxId) -> bool {
         match self.find(id) {
-            Ok(sandbox) if sandbox.workspace.is_some() => sandbox.instance.workspace_changed().await,
+            Ok(sandbox) if sandbox.parts.workspace.is_some() => sandbox.instance.workspace_changed().await,
             _ => false,
         }
     }
 
     async fn exec(&self, id: &SandboxId, command: Command) -> Result<Events> {
         let (sandbox, has_result) = (self.find(id)?, !command.detached);
-        let start = sandbox.guest()?.exec(command, self.factory.template.environment(), None);
+        let start = sandbox.guest()?.exec(command, sandbox.defaults.env.clone(), None);
         let events = sandbox.network.tell_of_denials(start).await?;
         Ok(if has_result { sandbox.tell_of_restart(events) } else { events })
     }
 
     async fn evaluate(&self, id: &SandboxId, cell: Cell) -> Result<Events> {
         let sandbox = self.find(id)?;
-        let start = sandbox.interpreters.evaluate(sandbox.guest()?, cell, self.factory.template.environment());
+        let start = sandbox.interpreters.evaluate(sandbox.guest()?, cell, sandbox.defaults.env.clone());
         let events = sandbox.network.tell_of_denials(start).await?;
         Ok(sandbox.tell_of_restart(events))
     }
@@ -417,6 +406,26 @@ impl Worker for LocalWorker {
 
     async fn add_workspace(&self, upload: Upload, archive: ByteStream) -> Result<Workspace> {
         self.workspaces.clone().add(upload, archive).await
+    }
+
+    async fn import_image(&self, archive: ByteStream) -> Result<Image> {
+        let (images, archive) =
+            (self.images.clone(), SyncIoBridge::new(StreamReader::new(archive.map_err(io::Error::other))));
+        blocking(move || images.import(archive)).await?
+    }
+
+    async fn pull_image(&self, name: String, known: Vec<Digest>, progress: Progress) -> Result<Image> {
+        self.images.clone().pull(name, known, progress).await
+    }
+
+    async fn settle_image(&self, id: &Digest) {
+        self.images.settle(id);
+    }
+
+    async fn sweep_images(&self, mut keep: BTreeSet<Digest>) -> Result<Swept> {
+        keep.extend(self.sandboxes.lock().values().filter_map(|sandbox| sandbox.blueprint.image.clone()));
+        let images = self.images.clone();
+        blocking(move || images.sweep(&keep)).await?
     }
 
     async fn shut_down(&self) {

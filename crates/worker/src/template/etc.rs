@@ -45,8 +45,6 @@ const GENERATED: &[(&str, u32, &str)] = &[
     ),
     ("group", 0o644, "root:x:0:\nadm:x:4:\nuser:x:1000:\nnogroup:x:65534:\n"),
     ("shadow", 0o600, "root:*:::::::\nuser:*:::::::\n_apt:*:::::::\nnobody:*:::::::\n"),
-    ("hostname", 0o644, "sandbox\n"),
-    ("hosts", 0o644, "127.0.0.1 localhost\n127.0.1.1 sandbox\n::1 localhost ip6-localhost\n"),
     ("host.conf", 0o644, "multi on\n"),
     ("nsswitch.conf", 0o644, "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"),
     ("bash.bashrc", 0o644, "[ -z \"$PS1\" ] || PS1='\\u@\\h:\\w\\$ '\n"),
@@ -72,6 +70,15 @@ const GENERATED: &[(&str, u32, &str)] = &[
     ),
 ];
 
+/// Every sandbox has these, whatever its template.
+pub fn network_files() -> [(&'static str, String); 3] {
+    [
+        ("hostname", "sandbox\n".into()),
+        ("hosts", "127.0.0.1 localhost\n127.0.1.1 sandbox\n::1 localhost ip6-localhost\n".into()),
+        ("resolv.conf", format!("nameserver {}\n", stockade_runtime::GATEWAY.ip())),
+    ]
+}
+
 pub fn fill(tree: &mut Tree, etc: &Path) {
     let host = Path::new("/etc");
     for name in COPIED {
@@ -89,6 +96,8 @@ pub fn fill(tree: &mut Tree, etc: &Path) {
         tree.file(etc.join(name), *mode, text.as_bytes().to_vec());
     }
     tree.file(etc.join("profile"), 0o644, format!("export PATH=\"${{PATH:-{PATH}}}\"\n").into());
-    tree.file(etc.join("resolv.conf"), 0o644, format!("nameserver {}\n", stockade_runtime::GATEWAY.ip()).into());
+    for (name, text) in network_files() {
+        tree.file(etc.join(name), 0o644, text.into());
+    }
     tree.link(etc.join("mtab"), "../proc/self/mounts");
 }

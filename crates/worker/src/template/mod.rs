@@ -1,9 +1,9 @@
 //! The `host` template: the host's programs and libraries, under a generated `/etc`.
 
 mod apt;
-mod etc;
+pub mod etc;
 mod tree;
-mod trust;
+pub mod trust;
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -78,6 +78,13 @@ impl HostTemplate {
             Overlay { name: name.into(), layers, for_user: false, over_host: true }
         });
         Ok([root].into_iter().chain(shown).collect())
+    }
+
+    /// What goes over an image: the mount point of a workspace, and package settings. It has apt sources of its own.
+    pub fn layers_over_image(&self, with_workspace: bool, mut packages: Packages) -> io::Result<Vec<PathBuf>> {
+        packages.remove("apt");
+        let workspace = with_workspace.then(|| self.generation().map(|it| it.dir.join("workspace"))).transpose()?;
+        Ok(self.package_layers(&packages)?.into_iter().chain(workspace).collect())
     }
 
     /// Removes older generations, and the package settings, which are made again on demand. No sandbox may be running.

@@ -8,9 +8,9 @@ use super::tree::Tree;
 /// Only the certificates that Stockade adds to the host's.
 pub const ADDED_ROOTS: &str = "/etc/stockade/ca.pem";
 /// All of them, on any distribution.
-const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+pub const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Where Alpine, Fedora, Arch and SUSE have theirs.
-const OTHER_BUNDLES: [&str; 7] = [
+pub const OTHER_BUNDLES: [&str; 7] = [
     "/etc/ssl/cert.pem",
     "/etc/ssl/certs/ca-bundle.crt",
     "/etc/pki/tls/cert.pem",
@@ -31,13 +31,17 @@ pub const VARIABLES: [(&str, &str); 4] = [
     ("DENO_CERT", ADDED_ROOTS),
 ];
 
-/// Adds to the layers `root` and `usr`.
-pub fn fill(tree: &mut Tree, trusted_pem: &str) {
+pub fn host_roots() -> String {
     let usual = [BUNDLE].into_iter().chain(OTHER_BUNDLES).map(PathBuf::from);
     let host =
         env::var_os("SSL_CERT_FILE").map(PathBuf::from).into_iter().chain(usual).find_map(|it| fs::read(it).ok());
+    certificates(&String::from_utf8_lossy(&host.unwrap_or_default())).collect()
+}
+
+/// Adds to the layers `root` and `usr`.
+pub fn fill(tree: &mut Tree, trusted_pem: &str) {
     let added: String = certificates(trusted_pem).collect();
-    let bundle = certificates(&String::from_utf8_lossy(&host.unwrap_or_default())).collect::<String>() + &added;
+    let bundle = host_roots() + &added;
     tree.file(format!("root{BUNDLE}"), 0o644, bundle.into());
     tree.file(format!("root{ADDED_ROOTS}"), 0o644, added.into());
     for path in OTHER_BUNDLES.into_iter().filter(|path| Path::new(path).exists()) {
@@ -53,7 +57,7 @@ pub fn fill(tree: &mut Tree, trusted_pem: &str) {
 }
 
 /// Nothing else is taken from a PEM file, which may also hold a private key.
-fn certificates(pem: &str) -> impl Iterator<Item = String> {
+pub fn certificates(pem: &str) -> impl Iterator<Item = String> {
     pem.split("-----BEGIN ").skip(1).filter_map(|block| {
         let (label, rest) = block.split_once("-----")?;
         let (body, _) = rest.split_once("-----END ")?;

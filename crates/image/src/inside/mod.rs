@@ -1,0 +1,71 @@
+//! Work on an image's filesystem, by a process whose root that is. So every path and symlink stays inside it.
+
+mod fittings;
+mod unpack;
+mod users;
+
+use std::fs::File;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+pub use fittings::Fitting;
+use serde::{Deserialize, Serialize};
+pub use users::Owners;
+
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    /// Applies the layer's archive on the pipe. Replies with [`Usage`].
+    Unpack { owners: Owners, most: Usage },
+    /// Applies the JSON list of [`Fitting`]s on the pipe. Replies with the uid and gid of `user`, if it has any.
+    Fit { owners: Owners, user: String },
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub bytes: u64,
+    pub entries: u64,
+}
+
+/// `task` and the reply are JSON.
+pub fn perform(task: &str, pipe: File) -> io::Result<String> {
+    Ok(match serde_json::from_str(task)? {
+        Task::Unpack { owners, most } => serde_json::to_string(&unpack::layer(pipe, owners, most)?)?,
+        Task::Fit { owners, user } => {
+            fittings::apply(serde_json::from_reader(io::BufReader::new(pipe))?, owners)?;
+            serde_json::to_string(&users::find(&user))?
+        }
+    })
+}
+
+/// From the root, with `.` and `..` resolved by their spelling alone.
+pub(crate) fn absolute(name: &Path) -> PathBuf {
+    let mut path = PathBuf::from("/");
+    for part in name.components() {
+        match part {
+            Component::Normal(part) => path.push(part),
+            Component::ParentDir => drop(path.pop()),
+            _ => {}
+        }
+    }
+    path
+}
+
+/// Makes a folder and those above it, also where a symlink leads to one that is missing. Gives how many it made.
+fn provide_folder(path: &Path, owners: Owners) -> io::Result<u64> {
+    let (mut pending, mut made) = (vec![path.to_owned()], 0);
+    for _ in 0..4096 {
+        let Some(path) = pending.last() else { return Ok(made) };
+        match (std::fs::metadata(path), path.parent()) {
+            (Ok(found), _) if found.is_dir() => drop(pending.pop()),
+            (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => match std::fs::read_link(path) {
+                Ok(target) => pending.push(parent.join(target)),
+                Err(_) if parent.is_dir() => {
+                    made += std::fs::create_dir(path).and_then(|()| owners.give(path, 0, 0)).map(|()| 1)?
+                }
+                Err(_) => pending.push(parent.into()),
+            },
+            (found, _) => return Err(found.err().unwrap_or(io::ErrorKind::NotADirectory.into())),
+        }
+    }
+    Err(io::Error::other("its folders nest too deeply"))
+}

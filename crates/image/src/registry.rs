@@ -1,0 +1,330 @@
+//! Fetches an image from a registry, or from a mirror of it.
+
+use std::collections::BTreeMap;
+use std::io::SeekFrom;
+use std::time::Duration;
+
+use docker_credential::{CredentialRetrievalError, DockerCredential};
+use futures_util::TryStreamExt;
+use oci_client::client::{BlobResponse, Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
+use oci_client::errors::OciDistributionError as Fault;
+use oci_client::secrets::RegistryAuth;
+use oci_client::{Client, Reference, manifest};
+use stockade_api::{Code, Error, Result};
+use tokio::io::{AsyncSeek, AsyncSeekExt, AsyncWrite, AsyncWriteExt};
+
+use crate::documents::{MAX_DOCUMENT, MAX_NESTING, Manifest};
+use crate::{Config, Descriptor, Digest, Hashing, bad_image};
+
+/// Before each further try, in milliseconds.
+const DELAYS: [u64; 4] = [200, 1000, 3000, 8000];
+const MEDIA_TYPES: [&str; 4] = [
+    manifest::OCI_IMAGE_INDEX_MEDIA_TYPE,
+    manifest::OCI_IMAGE_MEDIA_TYPE,
+    manifest::IMAGE_MANIFEST_LIST_MEDIA_TYPE,
+    manifest::IMAGE_MANIFEST_MEDIA_TYPE,
+];
+/// Among mirrors, the key for the registry of names that give none.
+const DEFAULT_REGISTRY: &str = "default";
+
+/// Whether a variable says where Docker's logins are.
+pub fn is_registry_variable(name: &str) -> bool {
+    ["DOCKER_CONFIG", "REGISTRY_AUTH_FILE"].contains(&name)
+}
+
+#[derive(Clone, Default)]
+pub struct Registries {
+    /// For a registry, the hosts that are tried before it.
+    pub mirrors: BTreeMap<String, Vec<String>>,
+    /// Those that speak no TLS. One on loopback is tried both ways.
+    pub plain_http: Vec<String>,
+    /// Beside the host's own, in PEM.
+    pub trusted: String,
+    /// Without it, the usual variables count.
+    pub proxy: Option<String>,
+    pub no_proxy: Option<String>,
+}
+
+/// An image that has been found.
+pub struct Remote {
+    /// Of the manifest or index that its name leads to.
+    pub digest: Digest,
+    pub config: Config,
+    pub layers: Vec<Descriptor>,
+    source: Source,
+}
+
+struct Source {
+    client: Client,
+    reference: Reference,
+    auth: RegistryAuth,
+}
+
+/// Why one try failed.
+struct Failure {
+    error: Error,
+    may_pass: bool,
+}
+
+impl Registries {
+    pub async fn find(&self, name: &str) -> Result<Remote> {
+        let reference: Reference = name.parse().map_err(|error| {
+            Error::invalid(
+                format!("`{name:.200}` is not the name of an image: {error}"),
+                "write it like python:3.12-slim",
+            )
+        })?;
+        let is_default = "name".parse().is_ok_and(|plain: Reference| plain.registry() == reference.registry());
+        let keys = [reference.registry()].into_iter().chain(is_default.then_some(DEFAULT_REGISTRY));
+        let mut failures = Vec::new();
+        let hosts: Vec<_> = keys.filter_map(|key| self.mirrors.get(key)).flatten().map(Some).chain([None]).collect();
+        for mirror in hosts {
+            let mut reference = reference.clone();
+            mirror.into_iter().for_each(|host| reference.set_mirror_registry(host.clone()));
+            match self.find_at(reference).await {
+                Ok(remote) => return Ok(remote),
+                Err(error) => failures.push(error),
+            }
+        }
+        // A mirror's word on the image tells more than that the registry is out of reach.
+        let most_telling =
+            failures.iter().rev().min_by_key(|error| error.code == Code::PullFailed && error.hint == UNREACHABLE);
+        let error = most_telling.cloned().unwrap_or_else(|| Error::internal("no registry was tried"));
+        Err(Error { message: format!("cannot pull {name}: {}", error.message), ..error })
+    }
+
+    async fn find_at(&self, reference: Reference) -> Result<Remote> {
+        let host = reference.resolve_registry().to_owned();
+        let auth = tokio::task::spawn_blocking({
+            let (host, registry) = (host.clone(), reference.registry().to_owned());
+            let is_mirror = reference.namespace().is_some();
+            move || {
+                login(&host).and_then(|auth| {
+                    if is_mirror || auth != RegistryAuth::Anonymous { Ok(auth) } else { login(&registry) }
+                })
+            }
+        });
+        let auth = auth.await.map_err(Error::internal)??;
+        let source = |protocol| {
+            Ok::<_, Error>(Source { client: self.client(protocol)?, reference: reference.clone(), auth: auth.clone() })
+        };
+        let is_listed = self.plain_http.contains(&host);
+        if !is_listed
+            && ["localhost", "127.0.0.1", "[::1]"]
+                .iter()
+                .any(|it| host.strip_prefix(it).is_some_and(|rest| rest.is_empty() || rest.starts_with(':')))
+        {
+            let secure = source(ClientProtocol::Https)?;
+            let is_secure =
+                !matches!(secure.manifest(None).await, Err(Failure { error, .. }) if error.hint == UNREACHABLE);
+            return if is_secure { secure } else { source(ClientProtocol::Http)? }.describe().await;
+        }
+        source(if is_listed { ClientProtocol::Http } else { ClientProtocol::Https })?.describe().await
+    }
+
+    fn client(&self, protocol: ClientProtocol) -> Result<Client> {
+        let pem = self.trusted.split_inclusive("-----END CERTIFICATE-----\n");
+        let config = ClientConfig {
+            protocol,
+            extra_root_certificates: pem
+                .map(|it| Certificate { encoding: CertificateEncoding::Pem, data: it.into() })
+                .collect(),
+            connect_timeout: Some(Duration::from_secs(15)),
+            read_timeout: Some(Duration::from_secs(60)),
+            user_agent: concat!("stockade/", env!("CARGO_PKG_VERSION")),
+            https_proxy: self.proxy.clone(),
+            http_proxy: self.proxy.clone(),
+            no_proxy: self.no_proxy.clone(),
+            ..ClientConfig::default()
+        };
+        Client::try_from(config).map_err(|error| Failure::from(error).error)
+    }
+}
+
+/// From Docker's configuration, by way of its credential helper if it names one, or else from Podman's.
+fn login(host: &str) -> Result<RegistryAuth> {
+    use CredentialRetrievalError::*;
+    let absent = |error: &CredentialRetrievalError| match error {
+        HelperFailure { stdout, .. } => stdout.contains("not found"),
+        other => matches!(other, ConfigNotFound | ConfigReadError | NoCredentialConfigured),
+    };
+    let found = docker_credential::get_credential(host)
+        .or_else(|it| if absent(&it) { docker_credential::get_podman_credential(host) } else { Err(it) });
+    match found {
+        Ok(DockerCredential::UsernamePassword(user, password)) => Ok(RegistryAuth::Basic(user, password)),
+        Ok(DockerCredential::IdentityToken(token)) => Ok(RegistryAuth::Basic("<token>".into(), token)),
+        Err(error) if absent(&error) => Ok(RegistryAuth::Anonymous),
+        // What a helper printed may be a password.
+        Err(_) => {
+            let hint = "check Docker's config.json, and that its credential helper is on the server's PATH";
+            Err(Error::new(Code::PullFailed, format!("the login for {host} cannot be read"), hint))
+        }
+    }
+}
+
+impl Source {
+    async fn describe(self) -> Result<Remote> {
+        let mut json = persistently(|| self.manifest(None)).await?;
+        let digest = Digest::of(&json);
+        for _ in 0..=MAX_NESTING {
+            match Manifest::parse(&json)? {
+                Manifest::Index(entry) => json = persistently(|| self.manifest(Some(&entry.digest))).await?,
+                Manifest::Image { config, .. } if config.size > MAX_DOCUMENT => break,
+                Manifest::Image { config, layers } => {
+                    let mut json = std::io::Cursor::new(Vec::new());
+                    self.download(&config, &mut json, &|_| Ok(())).await?;
+                    if Digest::of(json.get_ref()) != config.digest {
+                        return Err(bad_image("its configuration has another digest than its manifest says"));
+                    }
+                    return Ok(Remote {
+                        digest,
+                        config: Config::parse(json.get_ref(), layers.len())?,
+                        layers,
+                        source: self,
+                    });
+                }
+            }
+        }
+        Err(bad_image("its indexes nest too deeply, or its configuration is over 4 MiB"))
+    }
+
+    async fn manifest(&self, digest: Option<&Digest>) -> std::result::Result<Vec<u8>, Failure> {
+        let reference =
+            digest.map_or_else(|| self.reference.clone(), |it| self.reference.clone_with_digest(it.to_string()));
+        let (json, _) = self.client.pull_manifest_raw(&reference, &self.auth, &MEDIA_TYPES).await?;
+        match reference.digest().is_none_or(|wanted| wanted == Digest::of(&json).to_string()) {
+            true => Ok(json.into()),
+            false => {
+                Err(Failure { error: bad_image("its manifest has another digest than was asked for"), may_pass: false })
+            }
+        }
+    }
+
+    async fn download(
+        &self,
+        blob: &Descriptor,
+        out: &mut (impl AsyncWrite + AsyncSeek + Unpin),
+        progress: &impl Fn(u64) -> Result<()>,
+    ) -> Result<()> {
+        let (mut done, mut delays) = (0, DELAYS.into_iter());
+        loop {
+            let before = done;
+            let Err(failure) = self.resume(blob, out, &mut done, progress).await else { return Ok(()) };
+            // A try that got a good way further does not count.
+            let delay = if done > before + blob.size / 10 { Some(0) } else { delays.next() };
+            tokio::time::sleep(Duration::from_millis(delay.filter(|_| failure.may_pass).ok_or(failure.error)?)).await;
+        }
+    }
+
+    async fn resume(
+        &self,
+        blob: &Descriptor,
+        out: &mut (impl AsyncWrite + AsyncSeek + Unpin),
+        done: &mut u64,
+        progress: &impl Fn(u64) -> Result<()>,
+    ) -> std::result::Result<(), Failure> {
+        let last = |error| Failure { error, may_pass: false };
+        let (name, unwritable) = (blob.digest.to_string(), |error| last(Error::data_io("store a layer", &error)));
+        // By its digest alone, since a layer's own URLs could lead anywhere.
+        let (mut at, mut stream) = match *done {
+            0 => (0, self.client.pull_blob_stream(&self.reference, name.as_str()).await?),
+            from => match self.client.pull_blob_stream_partial(&self.reference, name.as_str(), from, None).await? {
+                BlobResponse::Partial(stream) => (from, stream),
+                BlobResponse::Full(stream) => (0, stream),
+            },
+        };
+        out.seek(SeekFrom::Start(at)).await.map_err(unwritable)?;
+        while at < blob.size {
+            let cut_off = |why: String| Failure {
+                error: Error::new(Code::PullFailed, format!("{name} was cut off: {why}"), UNREACHABLE),
+                may_pass: true,
+            };
+            let chunk = stream.try_next().await.map_err(|error| cut_off(error.kind().to_string()))?;
+            let chunk = chunk.ok_or_else(|| cut_off("it is shorter than its manifest says".into()))?;
+            at += chunk.len() as u64;
+            if at > blob.size {
+                return Err(last(bad_image(format_args!("{name} is longer than its manifest says"))));
+            }
+            out.write_all(&chunk).await.map_err(unwritable)?;
+            progress(at.saturating_sub(*done)).map_err(last)?;
+            *done = at.max(*done);
+        }
+        out.flush().await.map_err(unwritable)
+    }
+}
+
+impl Remote {
+    /// Writes a layer to the file, and checks its digest. `progress` is told of each further count of bytes.
+    pub async fn download(
+        &self,
+        layer: &Descriptor,
+        file: std::fs::File,
+        progress: impl Fn(u64) -> Result<()>,
+    ) -> Result<std::fs::File> {
+        let mut file = tokio::fs::File::from_std(file);
+        self.source.download(layer, &mut file, &progress).await?;
+        let mut file = file.into_std().await;
+        let hash = move || {
+            use std::io::Seek;
+            let mut hashing = file.rewind().map(|()| Hashing::new(&file))?;
+            stockade_archive::copy(&mut hashing, &mut std::io::sink())?;
+            let digest = hashing.finish();
+            file.rewind().map(|()| (file, digest))
+        };
+        match tokio::task::spawn_blocking(hash).await.map_err(Error::internal)?.map_err(Error::internal)? {
+            (file, digest) if digest == layer.digest => Ok(file),
+            _ => Err(bad_image(format_args!("the content of {} has another digest", layer.digest))),
+        }
+    }
+}
+
+async fn persistently<T, F: Future<Output = std::result::Result<T, Failure>>>(attempt: impl Fn() -> F) -> Result<T> {
+    for delay in DELAYS {
+        match attempt().await {
+            Err(Failure { may_pass: true, .. }) => tokio::time::sleep(Duration::from_millis(delay)).await,
+            result => return result.map_err(|failure| failure.error),
+        }
+    }
+    attempt().await.map_err(|failure| failure.error)
+}
+
+const UNREACHABLE: &str =
+    "check the name and the server's network; [images] in its configuration has mirrors and plain HTTP";
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        const LOG_IN: &str = "check the name; for a private image, run `docker login` as the server's user";
+        let for_status = |status: u16| match status {
+            401 | 403 => (Code::PullFailed, LOG_IN, false),
+            404 => (Code::UnknownTemplate, "check the name and the tag", false),
+            _ => (Code::PullFailed, "try again later", matches!(status, 408 | 429 | 500..)),
+        };
+        let (code, hint, may_pass) = match &fault {
+            // Failing to connect at all is seldom over in seconds.
+            Fault::RequestError(error) => error
+                .status()
+                .map_or((Code::PullFailed, UNREACHABLE, !error.is_connect()), |it| for_status(it.as_u16())),
+            Fault::ServerError { code, .. } => for_status(*code),
+            Fault::UnauthorizedError { .. } | Fault::AuthenticationFailure(_) => for_status(401),
+            Fault::RegistryError { envelope, .. } => {
+                match envelope.errors.first().map(|it| format!("{:?}", it.code)).as_deref() {
+                    Some("Toomanyrequests") => for_status(429),
+                    Some("Denied" | "Unauthorized") => for_status(401),
+                    _ => for_status(404),
+                }
+            }
+            Fault::ImageManifestNotFoundError(_) => for_status(404),
+            Fault::DigestError(_) => (Code::InvalidImage, "push it again", false),
+            _ => (Code::PullFailed, "check that the host is an OCI registry", false),
+        };
+        // The deepest cause says most, and has no signed URL in it.
+        let causes = std::iter::successors(Some(&fault as &dyn std::error::Error), |error| error.source());
+        let words = causes.last().map(ToString::to_string).unwrap_or_default();
+        let words = words
+            .split_whitespace()
+            .map(|word| word.split('?').next().unwrap_or_default())
+            .collect::<Vec<_>>()
+            .join(" ");
+        Self { error: Error::new(code, format!("{:.300}", words.replace(char::is_control, " ")), hint), may_pass }
+    }
+}

@@ -1,0 +1,64 @@
+//! The names that projects give to images.
+
+use rusqlite::{Row, params};
+use stockade_api::{Name, Result, Template};
+
+use crate::rows::{all, count, execute, first, parsed, signed, time};
+use crate::{Store, now};
+
+#[derive(Clone, Debug)]
+pub struct TemplateRecord {
+    pub project: Name,
+    /// The id under which a worker has its files.
+    pub content: String,
+    pub template: Template,
+}
+
+fn read(row: &Row) -> rusqlite::Result<TemplateRecord> {
+    let template = Template {
+        name: row.get("name")?,
+        digest: row.get("digest")?,
+        origin: parsed(row, "origin")?,
+        image: row.get("image")?,
+        size_bytes: count(row, "size_bytes")?,
+        created_at: time(row, "created_at")?,
+        used_at: time(row, "used_at")?,
+    };
+    Ok(TemplateRecord { project: parsed(row, "project")?, content: row.get("content")?, template })
+}
+
+impl Store {
+    /// Also makes the project.
+    pub async fn set_template(&self, record: TemplateRecord) -> Result<()> {
+        let sql =
+            "INSERT INTO templates (project, name, content, digest, origin, image, size_bytes, created_at, used_at)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8) ON CONFLICT (project, name) DO UPDATE SET
+                   content = $3, digest = $4, origin = $5, image = $6, size_bytes = $7, created_at = $8, used_at = $8";
+        self.write(move |transaction| {
+            let TemplateRecord { project, content, template: it } = &record;
+            let (size, at) = (signed(it.size_bytes), it.created_at.as_millisecond());
+            crate::keys::make_project(transaction, project)?;
+            let values = params![project.as_str(), it.name, content, it.digest, it.origin.as_str(), it.image, size, at];
+            Ok(execute(transaction, sql, values).map(drop)?)
+        })
+        .await
+    }
+
+    /// Finds it, and notes that it has been used.
+    pub async fn use_template(&self, project: Name, name: String) -> Result<Option<TemplateRecord>> {
+        let sql = "UPDATE templates SET used_at = $1 WHERE project = $2 AND name = $3 RETURNING *";
+        self.write(move |transaction| Ok(first(transaction, sql, params![now(), project.as_str(), name], read)?)).await
+    }
+
+    /// Of one project or of all, the least recently used first.
+    pub async fn templates(&self, project: Option<Name>) -> Result<Vec<TemplateRecord>> {
+        let sql = "SELECT * FROM templates WHERE project = COALESCE($1, project) ORDER BY used_at, name";
+        self.read(move |transaction| Ok(all(transaction, sql, [project.as_ref().map(Name::as_str)], read)?)).await
+    }
+
+    /// Returns whether there was one.
+    pub async fn delete_template(&self, project: Name, name: String) -> Result<bool> {
+        let sql = "DELETE FROM templates WHERE project = $1 AND name = $2";
+        self.write(move |transaction| Ok(execute(transaction, sql, [project.as_str(), &name])? > 0)).await
+    }
+}

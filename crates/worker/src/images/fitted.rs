@@ -1,0 +1,99 @@
+//! An image with the top layer that makes it a sandbox: mount points, the way to DNS, and the certificates to trust.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+
+use stockade_api::{Error, Result};
+use stockade_image::inside::{Fitting, Task};
+use stockade_image::{Digest, bad_image};
+
+use super::{Hold, Images, failed, read};
+use crate::template::{etc, trust};
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const IDS: &str = "user.json";
+
+pub struct Fitted {
+    /// Topmost first.
+    pub layers: Vec<PathBuf>,
+    pub env: BTreeMap<String, String>,
+    pub user: String,
+    /// The uid and gid of that.
+    pub ids: (u32, u32),
+    pub workdir: Option<String>,
+    _hold: Hold,
+}
+
+impl Images {
+    /// The layer is kept with the image, and made anew if what it would hold has changed.
+    pub fn fitted(&self, id: &Digest) -> Result<Fitted> {
+        let (_hold, record) = (self.hold(id), self.record(id)?);
+        let user = record.settings.user.unwrap_or_else(|| "root".into());
+        let name = Digest::of(
+            serde_json::to_vec(&self.fittings(record.settings.workdir.as_deref(), "")).map_err(Error::internal)?,
+        );
+        let dir = self.record_dir(id).join(format!("fitted-{:.16}", name.digits()));
+        let turn = (!dir.exists()).then(|| self.fitting.lock());
+        if turn.is_some() && !dir.exists() {
+            let fittings = self.fittings(record.settings.workdir.as_deref(), &trust::host_roots());
+            let (draft, task) = (self.draft()?, Task::Fit { owners: self.owners, user: user.clone() });
+            let json = serde_json::to_vec(&fittings).map_err(Error::internal)?;
+            let ids: Option<(u32, u32)> = self
+                .write_layer(&record.layers, &draft, &task, |mut pipe| Ok(pipe.write_all(&json).unwrap_or_default()))?;
+            let ids = ids
+                .ok_or_else(|| bad_image(format_args!("its user `{user}` is not in its /etc/passwd or /etc/group")))?;
+            std::fs::write(draft.path.join(IDS), format!("[{}, {}]", ids.0, ids.1))
+                .and_then(|()| draft.publish(&dir))
+                .map_err(failed)?;
+        }
+        let own = record.layers.iter().rev().map(|key| self.layer_dir(key));
+        let layers = [dir.clone()].into_iter().chain(own).map(|dir| dir.join("files")).collect();
+        let mut env: BTreeMap<String, String> = [("PATH", PATH)]
+            .into_iter()
+            .chain(trust::VARIABLES)
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        for (name, value) in record.settings.env {
+            let ours =
+                env.get(&name).filter(|_| name == "NODE_OPTIONS").map_or(String::new(), |flag| format!("{flag} "));
+            env.insert(name, ours + &value);
+        }
+        Ok(Fitted {
+            layers,
+            env,
+            user,
+            ids: read(&dir.join(IDS)).map_err(failed)?,
+            workdir: record.settings.workdir,
+            _hold,
+        })
+    }
+
+    /// An image with no roots of its own gets the host's.
+    fn fittings(&self, workdir: Option<&str>, host_roots: &str) -> Vec<Fitting> {
+        let append = |path: &str, text: &str, otherwise: Option<&str>| Fitting::Append {
+            path: path.into(),
+            text: text.into(),
+            otherwise: otherwise.map(String::from),
+        };
+        let mut fittings = Vec::from(["/dev", "/proc", "/sys"].map(|path| Fitting::MountPoint(path.into())));
+        fittings.push(Fitting::Folder { path: "/tmp".into(), mode: 0o1777 });
+        fittings.extend(workdir.map(|path| Fitting::Folder { path: path.into(), mode: 0o755 }));
+        fittings.extend(
+            etc::network_files().map(|(name, text)| Fitting::File { path: format!("/etc/{name}").into(), text }),
+        );
+        fittings.push(Fitting::File { path: trust::ADDED_ROOTS.into(), text: self.trusted_pem.clone() });
+        fittings.extend(trust::OTHER_BUNDLES.map(|path| append(path, &self.trusted_pem, None)));
+        fittings.push(append(trust::BUNDLE, &self.trusted_pem, Some(host_roots)));
+        // `update-ca-certificates` makes the bundle anew, and includes this folder.
+        for (index, text) in trust::certificates(&self.trusted_pem).enumerate() {
+            fittings.push(Fitting::File {
+                path: format!("/usr/local/share/ca-certificates/stockade-{index}.crt").into(),
+                text,
+            });
+        }
+        // A workspace belongs to uid 1000, and git would not touch it as the image's user.
+        fittings.push(append("/etc/gitconfig", "[safe]\n\tdirectory = /workspace\n", Some("")));
+        fittings
+    }
+}
