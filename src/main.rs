@@ -5,6 +5,7 @@ mod approval;
 mod attach;
 mod commands;
 mod connect;
+mod making;
 mod options;
 mod policy_options;
 mod print;

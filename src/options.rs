@@ -8,13 +8,14 @@ use std::time::Duration;
 use clap::Args;
 use stockade_api::units::{parse_duration, parse_mib};
 use stockade_api::{
-    CreateSandbox, ExecRequest, InProject, LimitsRequest, Name, OnIdle, PullRequest, Result, Tier, names_an_image,
+    BUILT_IN_TEMPLATES, CreateSandbox, ExecRequest, InProject, LimitsRequest, Name, OnIdle, PullRequest, Result, Tier,
+    names_an_image,
 };
-use stockade_client::{Client, Folder, Progress, RemoteProcess};
+use stockade_client::{Client, Folder, RemoteProcess};
 
 use crate::attach::{Display, Manner, terminal};
 use crate::policy_options::PolicyOptions;
-use crate::{connect, print, progress};
+use crate::{connect, making, print};
 
 #[derive(Args)]
 #[command(next_help_heading = "Sandbox options")]
@@ -37,18 +38,11 @@ pub struct SandboxOptions {
     /// A label; may be repeated
     #[arg(long, value_name = "K=V", value_parser = pair)]
     label: Vec<(String, String)>,
-    /// CPU time, in cores [default: 2]
-    #[arg(long, value_name = "N", value_parser = parse_cpus)]
-    cpus: Option<f64>,
-    /// Memory, such as 512M [default: 2G]
-    #[arg(long, value_name = "SIZE", value_parser = parse_mib)]
-    memory: Option<u64>,
-    /// Disk space [default: 10G]
-    #[arg(long, value_name = "SIZE", value_parser = parse_mib)]
-    disk: Option<u64>,
-    /// Processes and threads [default: 1024]
-    #[arg(long, value_name = "N")]
-    pids: Option<u64>,
+    #[command(flatten)]
+    limits: LimitOptions,
+    /// Give it one of the server's GPUs, or with =N that many
+    #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    gpu: Option<u32>,
     /// A hard end, such as 1h30m
     #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
     ttl: Option<u64>,
@@ -72,6 +66,22 @@ pub struct SandboxOptions {
 }
 
 #[derive(Args)]
+pub struct LimitOptions {
+    /// CPU time, in cores [default: 2]
+    #[arg(long, value_name = "N", value_parser = parse_cpus)]
+    cpus: Option<f64>,
+    /// Memory, such as 512M [default: 2G]
+    #[arg(long, value_name = "SIZE", value_parser = parse_mib)]
+    memory: Option<u64>,
+    /// Disk space [default: 10G]
+    #[arg(long, value_name = "SIZE", value_parser = parse_mib)]
+    disk: Option<u64>,
+    /// Processes and threads [default: 1024]
+    #[arg(long, value_name = "N")]
+    pids: Option<u64>,
+}
+
+#[derive(Args)]
 pub struct Variables {
     /// Set a variable; may be repeated
     #[arg(short, long, value_name = "K=V", value_parser = pair)]
@@ -81,7 +91,7 @@ pub struct Variables {
 /// Where, as whom and for how long something runs.
 #[derive(Args)]
 pub struct Setting {
-    /// Where to start [default: /workspace if there is one, else the user's home]
+    /// Where to start [default: /workspace if there is one, else the template's folder or the user's home]
     #[arg(long, value_name = "DIR")]
     cwd: Option<String>,
     /// Whom to run as: a name or UID[:GID] [default: the template's user]
@@ -137,7 +147,7 @@ impl InProcess {
     }
 }
 
-fn pair(text: &str) -> std::result::Result<(String, String), String> {
+pub fn pair(text: &str) -> std::result::Result<(String, String), String> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "write it as KEY=VALUE".into())
 }
 
@@ -150,6 +160,12 @@ pub fn parse_cpus(text: &str) -> std::result::Result<f64, String> {
     text.parse().ok().filter(|cpus: &f64| cpus.is_finite()).ok_or_else(|| "write a number, such as 2 or 0.5".into())
 }
 
+impl LimitOptions {
+    pub fn request(&self) -> LimitsRequest {
+        LimitsRequest { cpus: self.cpus, memory_mib: self.memory, disk_mib: self.disk, pids: self.pids }
+    }
+}
+
 impl Variables {
     pub fn map(self) -> Option<BTreeMap<String, String>> {
         Some(self.env.into_iter().collect())
@@ -157,17 +173,17 @@ impl Variables {
 }
 
 impl SandboxOptions {
-    /// Uploads the workspace, if there is one. On a terminal, also pulls the image first, to show how far that is.
+    /// Uploads the workspace, if there is one. On a terminal, also has the template made first, to show how far that is.
     pub async fn request(self, client: &Client) -> Result<CreateSandbox> {
         let (policy, mut workspace) = (self.policy.request()?, None);
+        let is_made_on_use = |name: &String| names_an_image(name) || BUILT_IN_TEMPLATES.contains(&name.as_str());
         if let Some(image) =
-            self.template.clone().filter(|name| names_an_image(name) && std::io::stderr().is_terminal())
+            self.template.clone().filter(|name| is_made_on_use(name) && std::io::stderr().is_terminal())
         {
-            let (request, progress) = (PullRequest { image, name: None }, Progress::default());
-            progress::show(&progress, client.pull(&InProject::default(), &request, &progress)).await?;
+            making::follow(client.pull(&InProject::default(), &PullRequest { image, name: None }).await?).await?;
         }
         if let Some(path) = self.workspace {
-            let folder = Folder { path, include: self.include, disk_mib: self.disk };
+            let folder = Folder { path, include: self.include, disk_mib: self.limits.disk };
             let mut upload = std::pin::pin!(client.upload(&folder));
             let quick = tokio::time::timeout(Duration::from_secs(1), &mut upload).await;
             if quick.is_err() && std::io::stderr().is_terminal() {
@@ -184,12 +200,8 @@ impl SandboxOptions {
             name: self.name,
             task: self.task,
             labels: Some(self.label.into_iter().collect()),
-            limits: Some(LimitsRequest {
-                cpus: self.cpus,
-                memory_mib: self.memory,
-                disk_mib: self.disk,
-                pids: self.pids,
-            }),
+            limits: Some(self.limits.request()),
+            gpus: self.gpu,
             ttl_s: self.ttl,
             idle_s: self.idle,
             on_idle: self.on_idle,

@@ -16,12 +16,8 @@ pub async fn show<T>(progress: &Progress, work: impl Future<Output = T>) -> T {
     let began = Instant::now();
     let draw = |end: &str| {
         let (done, total) = (progress.done.load(Relaxed), progress.total.load(Relaxed));
-        let share = (done.min(total) as u128 * 100)
-            .checked_div(total.into())
-            .map_or(String::new(), |share| format!("{share}%  "));
-        let rate = size((done as f64 / began.elapsed().as_secs_f64()) as u64);
         if done > 0 {
-            let _ = write!(std::io::stderr(), "\r\x1b[K{share}{}  {rate}/s{end}", size(done));
+            let _ = write!(std::io::stderr(), "{}{end}", line(done, total, began));
         }
     };
     let redraw = async {
@@ -36,6 +32,14 @@ pub async fn show<T>(progress: &Progress, work: impl Future<Output = T>) -> T {
     };
     draw("\n");
     result
+}
+
+/// It takes the place of the line that the cursor is on.
+pub fn line(done: u64, total: u64, began: Instant) -> String {
+    let percent = (u128::from(done.min(total)) * 100).checked_div(total.into());
+    let bar = percent.map_or(String::new(), |it| format!("[{:<20}] {it}%  ", "#".repeat(it as usize / 5)));
+    let rate = (done as f64 / began.elapsed().as_secs_f64().max(REDRAW.as_secs_f64())) as u64;
+    format!("\r\x1b[K{bar}{}  {}/s", size(done), size(rate))
 }
 
 pub fn size(bytes: u64) -> String {

@@ -3,11 +3,12 @@
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
-use stockade_api::{ApiKey, Code, Error, Result};
+use stockade_api::{ApiKey, Code, Error, InProject, Result};
 use stockade_client::Client;
 use stockade_server::Authority;
 use tokio::process::{Child, Command};
@@ -22,6 +23,9 @@ pub struct Server {
     pub client: Client,
     pub address: SocketAddr,
     pub pid: u32,
+    pub key: String,
+    /// Its data directory.
+    pub dir: PathBuf,
     /// It trusts this one.
     pub authority: Authority,
 }
@@ -59,13 +63,19 @@ pub async fn with_server<T>(pool: usize, work: impl AsyncFnOnce(&Server) -> Resu
 
     let url = url(&mut server, &log).await?;
     let address = url.trim_start_matches("http://").parse().map_err(Error::internal)?;
-    let running =
-        Server { client: Client::remote(&url, Some(&key))?, address, pid: server.id().unwrap_or(0), authority };
+    let running = Server {
+        client: Client::remote(&url, Some(&key))?,
+        address,
+        pid: server.id().unwrap_or(0),
+        key,
+        dir: dir.path().into(),
+        authority,
+    };
     let result = tokio::select! {
         result = work(&running) => result,
         _ = tokio::signal::ctrl_c() => Err(Error::invalid("interrupted", "run it again for a result")),
     };
-    let cleaned = delete_all(&running.client).await;
+    let cleaned = delete_all(&running.client).await.and(delete_templates(&running.client).await);
     drop(running);
     let _ = server.id().and_then(|pid| Pid::from_raw(pid as i32)).map(|pid| kill_process(pid, Signal::TERM));
     let _ = server.wait().await;
@@ -81,6 +91,15 @@ pub async fn delete_all(client: &Client) -> Result<()> {
         futures_util::future::try_join_all(batch.iter().map(|sandbox| client.delete(sandbox.id.as_str()))).await?;
     }
     Ok(())
+}
+
+/// Their files may belong to ids that only the server can act for.
+pub async fn delete_templates(client: &Client) -> Result<()> {
+    let at = &InProject::default();
+    for template in client.list_templates(at).await?.items {
+        client.delete_template(at, &template.name).await?;
+    }
+    client.prune_templates(at).await.map(drop)
 }
 
 /// Waits for the log to give the server's address, or for the server to fail.

@@ -42,9 +42,12 @@ pub struct Create {
     /// Let the key set and revoke the project's secrets
     #[arg(long)]
     allow_set_secrets: bool,
-    /// Let the key import, pull and remove the project's templates
+    /// Let the key make, change and remove the project's templates
     #[arg(long)]
     allow_set_templates: bool,
+    /// Let the key ask for GPUs
+    #[arg(long)]
+    allow_gpu: bool,
     /// The policy for requests that bring none [default: no host is allowed]
     #[arg(long, value_name = "FILE")]
     default_policy: Option<PathBuf>,
@@ -88,6 +91,7 @@ impl Args {
                     allow_approve: it.allow_approve,
                     allow_set_secrets: it.allow_set_secrets,
                     allow_set_templates: it.allow_set_templates,
+                    allow_gpu: it.allow_gpu,
                     default_policy: text(it.default_policy)?,
                     ceiling: text(it.ceiling)?,
                     quotas,
@@ -117,6 +121,7 @@ fn row(key: Key) -> [String; 8] {
         (key.allow_approve, "approve"),
         (key.allow_set_secrets, "set-secrets"),
         (key.allow_set_templates, "set-templates"),
+        (key.allow_gpu, "gpu"),
     ];
     let may: Vec<&str> = may.into_iter().filter_map(|(is_granted, name)| is_granted.then_some(name)).collect();
     [

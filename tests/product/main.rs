@@ -5,9 +5,12 @@
 
 mod approvals;
 mod bad_input;
+mod builds;
+mod built_in;
 mod commands;
 mod copy;
 mod files;
+mod gpus;
 mod guest_protocol;
 mod harness;
 mod host_tools;
@@ -31,5 +34,6 @@ mod recovery;
 mod rest;
 mod secrets;
 mod shells;
+mod startup;
 mod terminals;
 mod workspace;

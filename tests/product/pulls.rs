@@ -6,6 +6,7 @@ use std::process::{Child, Stdio};
 use serde_json::json;
 
 use crate::harness::*;
+use crate::need;
 
 /// `me`, with the password `hunter2`.
 const ACCOUNT: &str = "me:$2y$04$PHrmOzjY4/UyrCQ.XQcAIOSiOID1WDKkVfHzgJV8lJL1NBFguA566";
@@ -188,5 +189,50 @@ fn an_image_reaches_allowed_hosts_and_trusts_the_proxy() {
             stockade.ok(&["run", "--template", "a", "--allow", "a.test", "-c", script]),
             "hello\nOWN ROOTS\n2\n"
         );
+    });
+}
+
+#[test]
+fn a_policy_can_demand_a_cosign_signature_in_either_form() {
+    let cosign = std::env::var("STOCKADE_TEST_COSIGN").unwrap_or_default();
+    need!(!cosign.is_empty(), "scripts/test installs cosign 3 where there is micromamba, for the first user only");
+    in_own_namespaces(|| {
+        let stockade = Stockade::new();
+        let registry = Registry::start(&stockade);
+        stockade.make_images("image('a', busybox()); image('b', busybox(), architectures=['mips', OWN])");
+        [("a", "old:1"), ("b", "new:1"), ("a", "attested:1")]
+            .into_iter()
+            .for_each(|(it, name)| push(&stockade, it, name, ""));
+        log_in(&stockade, 5001);
+        start_server(&stockade, "");
+        let cosign = |arguments: &str| stockade.on_host(&format!("COSIGN_PASSWORD= '{cosign}' {arguments}"));
+        for name in ["ours", "theirs"] {
+            cosign(&format!("generate-key-pair --output-key-prefix {name}"));
+            stockade.on_host(&format!(r#"echo "signed_by = '''$(cat {name}.pub)'''" > {name}.toml"#));
+        }
+        let is_allowed = |policy: &str, template: &str| {
+            let output = stockade.output(&["run", "--policy-file", policy, "--template", template, "true"]);
+            assert!(
+                output.status.success() || text(&output.stderr).contains("`signed_by`"),
+                "{}",
+                text(&output.stderr)
+            );
+            output.status.success()
+        };
+        let offline = "--yes --key ours.key --use-signing-config=false --tlog-upload=false";
+        for (image, form) in [("127.0.0.1:5000/old:1", "--new-bundle-format=false"), ("127.0.0.1:5000/new:1", "")] {
+            assert!(!is_allowed("ours.toml", image));
+            cosign(&format!("sign {offline} {form} {image}"));
+            assert!(is_allowed("ours.toml", image) && !is_allowed("theirs.toml", image));
+        }
+        stockade.on_host("echo {} > claim.json");
+        cosign(&format!("attest {offline} --predicate claim.json 127.0.0.1:5000/attested:1"));
+        stockade.ok(&["template", "import", "imported", "a"]);
+        assert!(["127.0.0.1:5000/attested:1", "imported", "host"].iter().all(|it| !is_allowed("ours.toml", it)));
+        push(&stockade, "b", "old:1", "");
+        stockade.ok(&["template", "pull", "127.0.0.1:5000/old:1"]);
+        assert!(!is_allowed("ours.toml", "127.0.0.1:5000/old:1"));
+        drop(registry);
+        assert!(is_allowed("ours.toml", "127.0.0.1:5000/new:1"));
     });
 }

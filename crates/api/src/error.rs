@@ -13,6 +13,9 @@ pub enum Code {
     UnknownTemplate,
     InvalidImage,
     PullFailed,
+    BuildFailed,
+    NotReady,
+    GpuUnavailable,
     UnknownUser,
     InvalidLimit,
     UnenforceableLimit,
@@ -63,8 +66,10 @@ impl Code {
     pub fn http_status(self) -> u16 {
         use Code::*;
         match self {
-            InvalidJson | InvalidRequest | UnknownField | UnknownTemplate | InvalidImage | UnknownUser
-            | InvalidLimit | UnenforceableLimit | Unsupported | NotAFile | NotAFolder | AmbiguousId => 400,
+            InvalidJson | InvalidRequest | UnknownField | UnknownTemplate | InvalidImage | BuildFailed
+            | UnknownUser | InvalidLimit | UnenforceableLimit | Unsupported | NotAFile | NotAFolder | AmbiguousId => {
+                400
+            }
             Unauthenticated => 401,
             Forbidden | PolicyDenied | PermissionDenied => 403,
             NotFound | SandboxNotFound | WorkspaceNotFound | ProcessNotFound | PathNotFound | PolicyNotFound
@@ -73,9 +78,9 @@ impl Code {
             NameTaken | IdempotencyConflict | SandboxNotRunning | ProcessLimit | ProcessEnded | StdinClosed
             | ContextBusy | PathExists | FolderNotEmpty | NoMatch | AmbiguousMatch => 409,
             TooLarge => 413,
-            QuotaExceeded | ServerFull | TooManyConnections => 429,
+            QuotaExceeded | ServerFull | GpuUnavailable | TooManyConnections => 429,
             Internal => 500,
-            BadGateway | PullFailed => 502,
+            BadGateway | PullFailed | NotReady => 502,
             HostUnsupported | DataDirInUse | Unreachable | PortNotOpen => 503,
             DiskFull | DataDiskFull => 507,
         }

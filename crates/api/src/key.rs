@@ -58,9 +58,12 @@ pub struct CreateKey {
     /// Lets the key set and remove the project's secrets.
     #[serde(default)]
     pub allow_set_secrets: bool,
-    /// Lets the key import, pull and remove the project's templates.
+    /// Lets the key make, change and remove the project's templates.
     #[serde(default)]
     pub allow_set_templates: bool,
+    /// Lets the key ask for GPUs.
+    #[serde(default)]
+    pub allow_gpu: bool,
     /// TOML, for requests that bring no policy. By default it allows no host.
     pub default_policy: Option<String>,
     /// TOML. Whatever a request's policy says, this must allow it too. By default `default_policy`.
@@ -79,6 +82,7 @@ pub struct Key {
     pub allow_approve: bool,
     pub allow_set_secrets: bool,
     pub allow_set_templates: bool,
+    pub allow_gpu: bool,
     pub default_policy: String,
     pub ceiling: String,
     /// The project's.

@@ -39,7 +39,8 @@ pub use process::{Following, Offsets, Process, ProcessOutput, ProcessState, Read
 pub use request::{CreateSandbox, ExecRequest, RunRequest};
 pub use sandbox::{Limit, Limits, LimitsRequest, OnIdle, Page, Sandbox, State, Tier, Workspace};
 pub use secret::{Binding, Secret, SetSecret};
-pub use template::{Origin, Pruned, PullRequest, Template, TemplateEvent, names_an_image};
+pub use template::{BUILT_IN_TEMPLATES, BuildRequest, Origin, Pruned, PullRequest};
+pub use template::{Template, TemplateEvent, TemplateSettings, names_an_image};
 
 fn is_false(value: &bool) -> bool {
     !value

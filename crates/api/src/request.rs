@@ -69,6 +69,8 @@ requests! {
         task: (Name),
         labels: (BTreeMap<String, String>),
         limits: (LimitsRequest),
+        /// How many of the server's GPUs it gets to itself.
+        gpus: (u32),
         /// A hard end, in seconds from creation.
         ttl_s: (u64),
         /// Seconds without a request or an unfinished command before `on_idle` applies. By default 900.
@@ -105,7 +107,7 @@ requests! {
         detach: (bool),
         /// Runs on a terminal, whose input stays open. All output counts as standard output.
         tty: (TerminalSize),
-        /// By default `/workspace` if there is one, else the user's home.
+        /// By default `/workspace` if there is one, else the template's folder or the user's home.
         cwd: (String),
         /// A name or `uid[:gid]`. By default the template's user.
         user: (String),

@@ -123,6 +123,8 @@ pub struct Sandbox {
     pub limits: Limits,
     /// The limits above that this host cannot enforce.
     pub unenforced: Vec<Limit>,
+    /// The CDI names of its devices.
+    pub gpus: Vec<String>,
     pub labels: BTreeMap<String, String>,
     /// Ports whose previews need no key and no signed URL.
     pub public_ports: Vec<u16>,

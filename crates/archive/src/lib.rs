@@ -9,7 +9,7 @@ use std::io;
 use std::path::Path;
 
 pub use entries::{each_entry, is_file, parts_below_root};
-pub use pack::Source;
+pub use pack::{Source, TRAILER};
 pub use unpack::Target;
 
 /// Starts the name of a file that is being written, and takes its real name once it is whole.

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, OFlags, access};
@@ -15,13 +15,17 @@ use tar::{EntryType, Header};
 use crate::{CHUNK, at, copy};
 
 const BLOCK: u64 = 512;
+pub const TRAILER: [u8; 1024] = [0; 1024];
 
 /// A folder, whose archive has `.` and what is in it; or a file or symlink, whose archive has that one entry.
 /// Sockets, FIFOs and devices in a folder are left out.
 pub struct Source {
     path: PathBuf,
     top: PathBuf,
-    is_root_filesystem: bool,
+    /// Gives an entry's uid or gid from its file's. With it, extended attributes are kept too.
+    ids: Option<fn(&Metadata, u32) -> u32>,
+    is_layer: bool,
+    left_out: Vec<PathBuf>,
 }
 
 impl Source {
@@ -34,13 +38,31 @@ impl Source {
         Ok(Self {
             path: path.into(),
             top: if metadata.is_dir() { ".".into() } else { name.into() },
-            is_root_filesystem: false,
+            ids: None,
+            is_layer: false,
+            left_out: Vec::new(),
         })
     }
 
     /// Keeps owners and extended attributes too. An ordinary user's own files become root's, as in a user namespace.
     pub fn as_root_filesystem(self) -> Self {
-        Self { is_root_filesystem: true, ..self }
+        self.with_ids(
+            |file, id| if file.uid() != 0 && file.uid() == rustix::process::geteuid().as_raw() { 0 } else { id },
+        )
+    }
+
+    pub fn with_ids(self, ids: fn(&Metadata, u32) -> u32) -> Self {
+        Self { ids: Some(ids), ..self }
+    }
+
+    /// Its top entry, also a folder's, gets this name.
+    pub fn named(self, top: PathBuf) -> Self {
+        Self { top, ..self }
+    }
+
+    /// It is overlayfs's writable layer, whose marks become an OCI layer's. FIFOs are kept.
+    pub fn into_layer(self, left_out: Vec<PathBuf>) -> Self {
+        Self { is_layer: true, left_out, ..self }
     }
 
     /// About how long the archive will be. Fails if a part cannot be read, while there is still a way to say why.
@@ -60,16 +82,29 @@ impl Source {
     /// After a failure the archive has no trailer, so it is never taken as whole.
     pub fn pack(&self, output: impl Write) -> io::Result<()> {
         let mut output = BufWriter::with_capacity(CHUNK, output);
+        self.pack_entries(&mut output).and_then(|()| output.write_all(&TRAILER)).and_then(|()| output.flush())
+    }
+
+    /// Without the [`TRAILER`].
+    pub fn pack_entries(&self, mut output: impl Write) -> io::Result<()> {
         let mut first_names: HashMap<(u64, u64), PathBuf> = HashMap::new();
         self.walk(|path, name, metadata| {
-            let own = rustix::process::geteuid().as_raw();
-            let has_owner = self.is_root_filesystem && (own == 0 || metadata.uid() != own);
-            let metadata = &Stat { metadata: metadata.clone(), has_owner };
-            if self.is_root_filesystem {
+            let metadata = &Stat { metadata: metadata.clone(), ids: self.ids };
+            if metadata.file_type().is_char_device() {
+                let mut hidden = OsString::from(".wh.");
+                hidden.extend(name.file_name());
+                return put_mark(&mut output, &name.with_file_name(hidden));
+            }
+            if self.ids.is_some() {
                 put_attributes(&mut output, path)?;
             }
             if metadata.is_dir() {
-                return put_header(&mut output, EntryType::Directory, name, metadata, None);
+                put_header(&mut output, EntryType::Directory, name, metadata, None)?;
+                let is_opaque = self.is_layer && is_opaque(path);
+                return if is_opaque { put_mark(&mut output, &name.join(".wh..wh..opq")) } else { Ok(()) };
+            }
+            if metadata.file_type().is_fifo() {
+                return put_header(&mut output, EntryType::Fifo, name, metadata, None);
             }
             if metadata.is_symlink() {
                 return put_header(&mut output, EntryType::Symlink, name, metadata, Some(&fs::read_link(path)?));
@@ -82,15 +117,17 @@ impl Source {
                     Entry::Vacant(place) => drop(place.insert(name.into())),
                 }
             }
-            put_file(&mut output, path, name, has_owner)
-        })?;
-        output.write_all(&[0; 2 * BLOCK as usize]).and_then(|()| output.flush())
+            put_file(&mut output, path, name, self.ids)
+        })
     }
 
     /// Each folder comes before its content, in order of name. What vanishes meanwhile is left out.
     fn walk(&self, mut visit: impl FnMut(&Path, &Path, &Metadata) -> io::Result<()>) -> io::Result<()> {
         let mut pending = vec![(self.path.clone(), self.top.clone())];
         while let Some((path, name)) = pending.pop() {
+            if self.left_out.contains(&path) {
+                continue;
+            }
             let mut step = || {
                 let metadata = fs::symlink_metadata(&path)?;
                 if metadata.is_dir() {
@@ -99,7 +136,9 @@ impl Source {
                     children.sort_unstable();
                     pending.extend(children.iter().rev().map(|child| (path.join(child), name.join(child))));
                 }
-                if is_packed(&metadata) { visit(&path, &name, &metadata) } else { Ok(()) }
+                let kind = metadata.file_type();
+                let is_of_layer = self.is_layer && (kind.is_fifo() || kind.is_char_device() && metadata.rdev() == 0);
+                if is_of_layer || is_packed(&metadata) { visit(&path, &name, &metadata) } else { Ok(()) }
             };
             match step() {
                 Err(error) if error.kind() == io::ErrorKind::NotFound && path != self.path => {}
@@ -113,7 +152,7 @@ impl Source {
 struct Stat {
     metadata: Metadata,
     /// Without this, the entry is root's.
-    has_owner: bool,
+    ids: Option<fn(&Metadata, u32) -> u32>,
 }
 
 impl std::ops::Deref for Stat {
@@ -128,7 +167,7 @@ impl std::ops::Deref for Stat {
 fn put_attributes(output: &mut impl Write, path: &Path) -> io::Result<()> {
     let mut names = [0; 4096];
     let (length, mut records) = (rustix::fs::llistxattr(path, &mut names[..]).unwrap_or(0), Vec::new());
-    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty() && !is_overlays(name)) {
         let mut value = vec![0; 64 * 1024];
         let Ok(length) = rustix::fs::lgetxattr(path, name, &mut value[..]) else { continue };
         let rest = [b" SCHILY.xattr.", name, b"=", &value[..length], b"\n"].concat();
@@ -144,15 +183,38 @@ fn put_attributes(output: &mut impl Write, path: &Path) -> io::Result<()> {
     output.write_all(&[header.as_bytes(), &records[..]].concat()).and_then(|()| pad(output, records.len() as u64))
 }
 
+fn is_overlays(attribute: &[u8]) -> bool {
+    attribute.starts_with(b"trusted.overlay.") || attribute.starts_with(b"user.overlay.")
+}
+
+fn is_opaque(folder: &Path) -> bool {
+    ["trusted.overlay.opaque", "user.overlay.opaque"].into_iter().any(|attribute| {
+        let mut value = [0];
+        rustix::fs::lgetxattr(folder, attribute, &mut value[..]).is_ok() && value == *b"y"
+    })
+}
+
+fn put_mark(output: &mut impl Write, name: &Path) -> io::Result<()> {
+    let mut header = blank(EntryType::Regular, 0);
+    put_text(output, EntryType::GNULongName, name, &mut header.as_old_mut().name)?;
+    header.set_cksum();
+    output.write_all(header.as_bytes())
+}
+
 fn is_packed(metadata: &Metadata) -> bool {
     metadata.is_dir() || metadata.is_file() || metadata.is_symlink()
 }
 
-fn put_file(output: &mut impl Write, path: &Path, name: &Path, has_owner: bool) -> io::Result<()> {
+fn put_file(
+    output: &mut impl Write,
+    path: &Path,
+    name: &Path,
+    ids: Option<fn(&Metadata, u32) -> u32>,
+) -> io::Result<()> {
     // It may have just become a symlink or a FIFO.
     let file =
         File::options().read(true).custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path)?;
-    let metadata = Stat { metadata: file.metadata()?, has_owner };
+    let metadata = Stat { metadata: file.metadata()?, ids };
     put_header(output, EntryType::Regular, name, &metadata, None)?;
     if !metadata.is_file() || copy(file.take(metadata.len()), output)? < metadata.len() {
         return Err(io::Error::other("it changed while it was being read"));
@@ -170,9 +232,9 @@ fn put_header(
     let mut header = blank(kind, if kind == EntryType::Regular { metadata.len() } else { 0 });
     header.set_mode(metadata.mode() & 0o7777);
     header.set_mtime(metadata.mtime().max(0).unsigned_abs());
-    if metadata.has_owner {
-        header.set_uid(metadata.uid().into());
-        header.set_gid(metadata.gid().into());
+    if let Some(ids) = metadata.ids {
+        header.set_uid(ids(metadata, metadata.uid()).into());
+        header.set_gid(ids(metadata, metadata.gid()).into());
     }
     put_text(output, EntryType::GNULongName, name, &mut header.as_old_mut().name)?;
     put_text(output, EntryType::GNULongLink, link.unwrap_or("".as_ref()), &mut header.as_old_mut().linkname)?;

@@ -23,6 +23,7 @@ pub use processes::RemoteProcess;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stockade_api::*;
+pub use templates::Making;
 use tokio::io::{AsyncRead, AsyncWrite};
 pub use transport::Reply;
 use transport::{Body, Transport};

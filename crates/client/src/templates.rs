@@ -11,7 +11,7 @@ use stockade_archive::Source;
 
 use crate::copy::Counted;
 use crate::policies::within;
-use crate::transport::lost;
+use crate::transport::{Body, lost};
 use crate::{Client, Lines, Progress, bridge};
 
 fn template_path(name: &str, at: &InProject) -> String {
@@ -20,6 +20,22 @@ fn template_path(name: &str, at: &InProject) -> String {
 
 fn unreadable(error: io::Error) -> Error {
     Error::invalid(format!("cannot read the image: {error}"), "check the path, and that you may read all of it")
+}
+
+/// A pull or a build that is under way.
+pub struct Making(Lines<TemplateEvent>);
+
+impl Making {
+    /// `watch` sees each event before the last.
+    pub async fn finish(mut self, mut watch: impl FnMut(TemplateEvent)) -> Result<Template> {
+        loop {
+            match self.0.line().await?.ok_or_else(|| lost("the stream ended before the template was made"))? {
+                TemplateEvent::Done(template) => return Ok(*template),
+                TemplateEvent::Error { error } => return Err(error),
+                event => watch(event),
+            }
+        }
+    }
 }
 
 impl Client {
@@ -62,18 +78,16 @@ impl Client {
         }
     }
 
-    pub async fn pull(&self, at: &InProject, request: &PullRequest, progress: &Progress) -> Result<Template> {
-        let mut events = Lines::new(self.post(&within("/images/pull", at), request).await?);
-        loop {
-            match events.line().await?.ok_or_else(|| lost("the stream ended before the pull"))? {
-                TemplateEvent::Progress { done_bytes, total_bytes } => {
-                    progress.done.store(done_bytes, Relaxed);
-                    progress.total.store(total_bytes, Relaxed);
-                }
-                TemplateEvent::Done(template) => return Ok(template),
-                TemplateEvent::Error { error } => return Err(error),
-            }
-        }
+    pub async fn pull(&self, at: &InProject, request: &PullRequest) -> Result<Making> {
+        Ok(Making(Lines::new(self.post(&within("/images/pull", at), request).await?)))
+    }
+
+    pub async fn build(&self, at: &InProject, request: &BuildRequest) -> Result<Making> {
+        Ok(Making(Lines::new(self.post(&within("/images/build", at), request).await?)))
+    }
+
+    pub async fn change_template(&self, at: &InProject, name: &str, settings: &TemplateSettings) -> Result<Template> {
+        self.0.send(Method::PATCH, &template_path(name, at), Body::json(settings)?).await?.json().await
     }
 
     pub async fn list_templates(&self, at: &InProject) -> Result<Page<Template>> {

@@ -14,6 +14,7 @@ pub struct Caller {
     pub(crate) may_approve: bool,
     pub(crate) may_set_secrets: bool,
     pub(crate) may_set_templates: bool,
+    pub(crate) may_use_gpus: bool,
     /// As TOML, which most requests have no need to parse. The administrator has no ceiling.
     pub(crate) default_policy: String,
     pub(crate) ceiling: Option<String>,
@@ -28,6 +29,7 @@ impl Caller {
             may_approve: true,
             may_set_secrets: true,
             may_set_templates: true,
+            may_use_gpus: true,
             ceiling: None,
             ..nobody
         }
@@ -38,6 +40,11 @@ impl Caller {
         Self::visitor(project, "system")
     }
 
+    /// The server itself, making a built-in template.
+    pub(crate) fn builder() -> Self {
+        Self { actor: "system".into(), ..Self::admin() }
+    }
+
     /// Whoever signs with the webhook's secret. It is good for answering only.
     pub(crate) fn webhook() -> Self {
         Self { actor: "webhook".into(), ..Self::admin() }
@@ -45,7 +52,7 @@ impl Caller {
 
     /// Someone who acts without a key, and may do nothing that takes a permission.
     pub(crate) fn visitor(project: Name, actor: &str) -> Self {
-        let (is_admin, may_use_host, may_approve, may_set_secrets, may_set_templates, default_policy) =
+        let (is_admin, may_use_host, may_approve, may_set_secrets, may_set_templates, may_use_gpus, default_policy) =
             Default::default();
         let (actor, ceiling) = (actor.into(), Some(String::new()));
         Self {
@@ -56,6 +63,7 @@ impl Caller {
             may_approve,
             may_set_secrets,
             may_set_templates,
+            may_use_gpus,
             default_policy,
             ceiling,
         }
@@ -123,6 +131,7 @@ impl Control {
             may_approve: key.allow_approve,
             may_set_secrets: key.allow_set_secrets,
             may_set_templates: key.allow_set_templates,
+            may_use_gpus: key.allow_gpu,
             default_policy: key.default_policy,
             ceiling: Some(key.ceiling),
         })

@@ -1,16 +1,15 @@
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use stockade_api::{
     Code, CreateSandbox, Error, HOST_TEMPLATE, OnIdle, PolicyRequest, Result, Sandbox, SandboxId, State, random_hex,
 };
-
-use stockade_store::{Change, ImageInUse, Insertion, Replay, SandboxRecord, Settings, now};
+use stockade_store::{Change, Insertion, Replay, SandboxRecord, Settings, now};
 
 use crate::lifecycle::{blueprint, deadline, to};
 use crate::operation::Operation;
 use crate::sandboxes::view;
+use crate::templates::Listener;
 use crate::{Caller, Control, validate};
 
 impl Control {
@@ -35,15 +34,26 @@ impl Control {
         request: CreateSandbox,
         ephemeral: bool,
     ) -> Result<SandboxRecord> {
+        let mut record = self.outline(caller, request, ephemeral).await?;
+        // Last, since it may take a pull, which counts against none of the sandbox's times.
+        let Settings { template, grant, ttl_s, .. } = &record.settings;
+        let (image, ttl_s) = (self.permitted_template(caller, grant, template, &Listener::default()).await?, *ttl_s);
+        record.settings.image = image;
+        let created_at = now();
+        Ok(SandboxRecord { created_at, idle_at: created_at + record.idle_ms, ends_at: deadline(ttl_s), ..record })
+    }
+
+    /// The same, without a look at its template.
+    pub(crate) async fn outline(
+        &self,
+        caller: &Caller,
+        request: CreateSandbox,
+        ephemeral: bool,
+    ) -> Result<SandboxRecord> {
         let offer = self.worker.offer();
         let (allow, secrets) = (request.allow.unwrap_or_default(), request.secrets.unwrap_or_default());
         let (grant, follows) = self.grant(caller, PolicyRequest { policy: request.policy, allow, secrets }).await?;
         let template = request.template.unwrap_or_else(|| HOST_TEMPLATE.into());
-        grant.template(&template)?;
-        if template == HOST_TEMPLATE && !caller.may_use_host {
-            let hint = "ask the administrator for a key made with `stockade key create --allow-host-template`";
-            return Err(Error::new(Code::Forbidden, "this key was not granted the `host` template", hint));
-        }
         let tier = grant.tier(request.tier, request.tool.as_ref())?;
         if !offer.tiers.contains(&tier) {
             let tiers: Vec<&str> = offer.tiers.iter().map(|tier| tier.as_str()).collect();
@@ -71,14 +81,6 @@ impl Control {
         let public_ports = BTreeSet::from_iter(request.public_ports.unwrap_or_default());
         public_ports.iter().try_for_each(|port| validate::port(*port).and(grant.port(*port, true)))?;
 
-        // Last, since it may take a pull, which counts against none of the sandbox's times.
-        let image = match template.as_str() {
-            HOST_TEMPLATE => None,
-            name => Some(self.find_template(caller, name, Arc::new(|_, _| {})).await?),
-        };
-        let image = image.map(|found| ImageInUse { content: found.content, digest: found.template.digest });
-        grant.template_digest(&template, image.as_ref().map(|image| image.digest.as_str()))?;
-
         let on_idle = request.on_idle.unwrap_or(if request.name.is_some() { OnIdle::Stop } else { OnIdle::Delete });
         let (created_at, idle_ms) = (now(), 1000 * idle_s as i64);
         Ok(SandboxRecord {
@@ -93,12 +95,14 @@ impl Control {
             settings: Settings {
                 tier,
                 template,
-                image,
+                image: None,
                 task: request.task,
                 workspace: request.workspace,
                 env,
                 labels,
                 unenforced: offer.unenforced.clone(),
+                gpu_count: self.check_gpus(caller, request.gpus.unwrap_or(0))?,
+                gpus: Vec::new(),
                 ttl_s,
                 on_idle: if ephemeral { OnIdle::Delete } else { on_idle },
                 ephemeral,
@@ -164,8 +168,8 @@ impl Control {
         }
         let created = async {
             // A stored policy that was set since `new` was decided has not found this sandbox.
-            let new = &self.follow_policy(&held, new.clone()).await?;
-            self.worker.create(blueprint(new)?).await?;
+            let new = &self.give_gpus(self.follow_policy(&held, new.clone()).await?).await?;
+            self.worker.create(blueprint(new)?, self.launch(new).await?).await?;
             self.change(&held, new, Change { ending: Some(operation.ending("ok")), ..to(State::Running, new) }).await
         };
         match created.await {

@@ -59,7 +59,7 @@ impl Control {
                 let mut grant = record.settings.grant.clone();
                 if follows.is_none() && new.policy.conflicts_with(&grant.policy) {
                     let message =
-                        "`tiers`, `templates`, `tools`, `files` and limits beside the network's apply only at creation";
+                        "`tiers`, `templates`, `signed_by`, `tools`, `files` and limits beside the network's apply only at creation";
                     return Err(Error::invalid(message, "leave them out or as they were, or create a new sandbox"));
                 }
                 grant.policy = new.policy.succeeding(&grant.policy);

@@ -55,12 +55,20 @@ impl Job {
 
     pub fn inside(mut self, record: &SandboxRecord, placeholders: BTreeMap<String, String>) -> Self {
         let (Self::Command(Command { sandbox_env, .. }, _) | Self::Cell(Cell { sandbox_env, .. })) = &mut self;
-        sandbox_env.insert("STOCKADE_SANDBOX_ID".into(), record.id.to_string());
-        sandbox_env.insert("STOCKADE_IDENTITY_URL".into(), format!("http://{IDENTITY_HOST}/token"));
-        sandbox_env.extend(record.settings.grant.used_packages().into_values().flat_map(|sources| sources.env));
-        sandbox_env.extend(placeholders.into_iter().chain(record.settings.env.clone()));
+        *sandbox_env = variables(record, placeholders);
         self
     }
+}
+
+/// What a sandbox has over its template's.
+pub fn variables(record: &SandboxRecord, placeholders: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let mut all = BTreeMap::from([
+        ("STOCKADE_SANDBOX_ID".into(), record.id.to_string()),
+        ("STOCKADE_IDENTITY_URL".into(), format!("http://{IDENTITY_HOST}/token")),
+    ]);
+    all.extend(record.settings.grant.used_packages().into_values().flat_map(|sources| sources.env));
+    all.extend(placeholders.into_iter().chain(record.settings.env.clone()));
+    all
 }
 
 fn cell(request: ExecRequest, code: String, env: BTreeMap<String, String>, timeout_ms: Option<u64>) -> Result<Job> {

@@ -11,9 +11,9 @@ mod commands;
 mod create;
 mod exec;
 mod files;
+mod gpus;
 mod grants;
 mod identity;
-mod image_cache;
 mod job;
 mod keys;
 mod lifecycle;
@@ -79,7 +79,9 @@ pub struct Shared {
     pulling: locks::Locks<String>,
     /// Held while templates are named or removed, and the worker sweeps what has no name.
     naming: tokio::sync::Mutex<()>,
-    claims: image_cache::Claims,
+    claims: templates::Claims,
+    /// Held while GPUs are given out.
+    giving: tokio::sync::Mutex<()>,
     recent_visits: ports::RecentVisits,
     vault: vault::Vault,
     identity_key: tokio::sync::OnceCell<aws_lc_rs::rsa::KeyPair>,
@@ -117,7 +119,7 @@ impl Control {
             ..error
         })?;
         let admin_hash = settings.admin_key.as_ref().map(auth::hash);
-        let ((locks, pulling, naming, claims, recent_visits, identity_key, approvals, policy_changes), vault) =
+        let ((locks, pulling, naming, claims, giving, recent_visits, identity_key, approvals, policy_changes), vault) =
             (Default::default(), vault::Vault::new(sealing_key)?);
         let control = Self(Arc::new(Shared {
             store,
@@ -129,6 +131,7 @@ impl Control {
             pulling,
             naming,
             claims,
+            giving,
             recent_visits,
             vault,
             identity_key,
@@ -136,6 +139,7 @@ impl Control {
             policy_changes,
         }));
         control.reconcile().await?;
+        control.keep_warm().await?;
         tokio::spawn(control.clone().reap());
         Ok(control)
     }

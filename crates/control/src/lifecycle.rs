@@ -34,6 +34,7 @@ pub fn blueprint(record: &SandboxRecord) -> Result<Blueprint> {
         project,
         image: settings.image.as_ref().map(|image| image.content.parse()).transpose().map_err(Error::internal)?,
         limits: record.limits,
+        gpus: settings.gpus.clone(),
         workspace: settings.workspace.clone(),
         grant: settings.grant.clone(),
         traffic: Traffic { sent_bytes: record.sent_bytes, received_bytes: record.received_bytes },
@@ -118,7 +119,7 @@ impl Control {
 
     /// The worker goes first here, so that no request finds the sandbox `running` before it is.
     async fn wake(&self, held: &Held<'_>, record: &SandboxRecord) -> Result<SandboxRecord> {
-        self.worker.start(&record.id).await?;
+        self.worker.start(&record.id, self.launch(record).await?).await?;
         let ends_at = record.ends_at.or_else(|| deadline(record.settings.ttl_s));
         let woken = self.change(held, record, Change { ends_at, ..to(State::Running, record) }).await;
         if woken.is_err() {

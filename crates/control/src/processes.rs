@@ -109,7 +109,7 @@ impl Control {
         let hint = "give the `process` of a result or of `stockade ps`, or the name of a context";
         // Every id is a valid name, but for its length.
         let name = at.process.get(..63).unwrap_or(&at.process).parse::<stockade_api::Name>();
-        if name.is_err() || at.process.len() > 64 {
+        if name.is_err() && at.process != stockade_worker::START_CONTEXT || at.process.len() > 64 {
             return Err(Error::invalid(format!("`{:.80}` cannot name a process", at.process), hint));
         }
         self.open_operation(caller, at.sandbox.clone(), kind, format!("{}{more}", at.process)).await

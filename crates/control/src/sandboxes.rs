@@ -26,6 +26,7 @@ pub(crate) fn view(record: SandboxRecord) -> Sandbox {
         workspace: settings.workspace,
         limits: record.limits,
         unenforced: settings.unenforced,
+        gpus: settings.gpus,
         policy: (!settings.grant.policy.is_empty()).then(|| settings.grant.policy.to_toml()),
         policy_name: settings.follows.map(|follows| follows.name),
         ceilings: settings.grant.ceilings.iter().map(Policy::to_toml).collect(),

@@ -1,4 +1,4 @@
-use stockade_api::{Result, Workspace, WorkspaceId};
+use stockade_api::{InProject, Result, Workspace, WorkspaceId};
 use stockade_worker::{ByteStream, Upload};
 
 use crate::operation::Operation;
@@ -9,11 +9,12 @@ impl Control {
     pub async fn add_workspace(
         &self,
         caller: Caller,
+        at: InProject,
         base: Option<WorkspaceId>,
         disk_mib: Option<u64>,
         archive: ByteStream,
     ) -> Result<Workspace> {
-        let defaults = self.settings.default_limits;
+        let (caller, defaults) = (caller.within(at)?, self.settings.default_limits);
         let max_mib = disk_mib.unwrap_or(defaults.disk_mib);
         validate::limits(&stockade_api::Limits { disk_mib: max_mib, ..defaults }, &self.largest)?;
         let quota_mib = self.store.quotas(caller.project.clone()).await?.disk_mib;

@@ -42,14 +42,7 @@ enum Input {
 impl Transfer {
     pub(crate) fn parse(mut text: &str, heredocs: Vec<Heredoc>, escape: char, is_add: bool) -> Result<Self> {
         let flags = Flags::take(&mut text, escape, if is_add { ADD_FLAGS } else { COPY_FLAGS }, REFUSED_FLAGS)?;
-        let from = match flags.get("--from") {
-            Some(name) if name.contains('$') => {
-                let hint = "`--from` takes no variables; add `FROM ${IMAGE} AS name`, and copy from that stage";
-                return Err(unsupported(&format!("--from={name}"), hint));
-            }
-            Some(name) => Source::Template(name.trim_matches(['"', '\'']).to_owned()),
-            None => Source::Context,
-        };
+        let from = flags.get("--from").map_or(Ok(Source::Context), |name| named_source(&name))?;
         let mut words = json_list(text).unwrap_or_else(|| words(text, escape).map(String::from).collect()).into_iter();
         let mut heredocs = heredocs.into_iter();
         let mut inputs = Vec::new();
@@ -70,6 +63,11 @@ impl Transfer {
         };
         let (owner, mode, checksum) = (flags.get("--chown"), flags.get("--chmod"), flags.get("--checksum"));
         Ok(Self { from, inputs, destination, owner, mode, checksum, is_add })
+    }
+
+    /// Nothing if it has only heredocs.
+    pub(crate) fn source(&self) -> Option<&Source> {
+        self.inputs.iter().any(|input| matches!(input, Input::Path(_))).then_some(&self.from)
     }
 
     pub(crate) fn actions(&self, state: &State, scope: &Scope) -> Result<Vec<Action>> {
@@ -139,6 +137,14 @@ impl Transfer {
         }
         Ok(is_http)
     }
+}
+
+pub(crate) fn named_source(name: &str) -> Result<Source> {
+    if name.contains('$') {
+        let hint = "`from` takes no variables; add `FROM ${IMAGE} AS name`, and copy from that stage";
+        return Err(unsupported(&format!("--from={name}"), hint));
+    }
+    Ok(Source::Template(name.trim_matches(['"', '\'']).to_owned()))
 }
 
 fn file(heredoc: &Heredoc, scope: &Scope) -> Result<(String, String)> {

@@ -10,6 +10,7 @@ mod fault;
 mod ignore;
 mod instruction;
 mod lines;
+mod mount;
 mod pattern;
 mod plan;
 mod platform;
@@ -63,6 +64,7 @@ pub enum Action {
         user: Option<String>,
         workdir: Option<String>,
         caches: Vec<Cache>,
+        binds: Vec<Bind>,
         has_network: bool,
     },
     /// `sources` are as written: they may have wildcards, a leading `/` or `..`. `unpacks` is for ADD.
@@ -92,4 +94,14 @@ pub struct Cache {
     pub uid: u32,
     pub gid: u32,
     pub mode: u32,
+}
+
+/// Files that only one RUN sees. What it writes there is no part of the image.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bind {
+    /// `Scratch` for a tmpfs.
+    pub from: Source,
+    pub source: String,
+    /// Absolute.
+    pub target: String,
 }

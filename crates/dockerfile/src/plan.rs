@@ -60,6 +60,11 @@ pub fn plan(text: &str, args: &BTreeMap<String, String>, target: Option<&str>) -
 }
 
 impl Stage {
+    /// Whether it may take files from the build's context.
+    pub fn uses_context(&self) -> bool {
+        self.file.sections.get(self.index).is_some_and(|section| section.sources().any(|it| *it == Source::Context))
+    }
+
     /// The steps from the base's state, with all variables expanded, and the state of the resulting image.
     pub fn steps(&self, base: State) -> Result<(Vec<Step>, State)> {
         steps::of(&self.file, self.index, base)
@@ -138,20 +143,26 @@ impl File {
         for index in 0..self.sections.len() {
             let mut body = std::mem::take(&mut self.sections[index].body);
             for instruction in &mut body {
-                let Kind::Transfer(transfer) = &mut instruction.kind else { continue };
-                let Source::Template(name) = &transfer.from else { continue };
-                transfer.from = match self.referred(name) {
-                    Some(stage) if stage < index => Source::Stage(stage),
-                    Some(_) => {
-                        let error = malformed(
-                            &format!("--from={name}"),
-                            "is not an earlier stage",
-                            "define that stage above this one",
-                        );
-                        return Err(at(instruction.line)(error));
-                    }
-                    None => outside(name.clone()),
+                let sources = match &mut instruction.kind {
+                    Kind::Transfer(transfer) => vec![&mut transfer.from],
+                    Kind::Run(run) => run.mounts.iter_mut().map(|mount| &mut mount.from).collect(),
+                    _ => continue,
                 };
+                for source in sources {
+                    let Source::Template(name) = &*source else { continue };
+                    *source = match self.referred(name) {
+                        Some(stage) if stage < index => Source::Stage(stage),
+                        Some(_) => {
+                            let error = malformed(
+                                &format!("--from={name}"),
+                                "is not an earlier stage",
+                                "define that stage above this one",
+                            );
+                            return Err(at(instruction.line)(error));
+                        }
+                        None => outside(name.clone()),
+                    };
+                }
             }
             self.sections[index].body = body;
         }
@@ -176,12 +187,17 @@ impl File {
 }
 
 impl Section {
-    fn dependencies(&self) -> impl Iterator<Item = usize> {
-        let copied = self.body.iter().filter_map(|instruction| match &instruction.kind {
-            Kind::Transfer(transfer) => Some(&transfer.from),
-            _ => None,
+    fn sources(&self) -> impl Iterator<Item = &Source> {
+        let taken = self.body.iter().flat_map(|instruction| match &instruction.kind {
+            Kind::Transfer(transfer) => Vec::from_iter(transfer.source()),
+            Kind::Run(run) => run.mounts.iter().map(|mount| &mount.from).collect(),
+            _ => Vec::new(),
         });
-        copied.chain([&self.base]).filter_map(|source| match source {
+        taken.chain([&self.base])
+    }
+
+    fn dependencies(&self) -> impl Iterator<Item = usize> {
+        self.sources().filter_map(|source| match source {
             Source::Stage(index) => Some(*index),
             _ => None,
         })

@@ -1,18 +1,16 @@
-//! RUN: its command, heredocs and cache mounts.
+//! RUN: its command, heredocs and mounts.
 
 use stockade_api::Result;
 
-use crate::copy::octal;
-use crate::fault::{malformed, unknown, unsupported};
+use crate::fault::{malformed, unsupported};
 use crate::lines::{Heredoc, opener};
+use crate::mount::{Mount, Mounted};
 use crate::scope::Scope;
-use crate::steps::absolute;
 use crate::words::{Flags, json_list, words};
-use crate::{Action, Cache, State};
+use crate::{Action, State};
 
 const REFUSED_FLAGS: &[(&str, &str)] =
     &[("--security", "remove it: every step runs in a sandbox"), ("--device", "remove it: a build has no devices")];
-const CACHE_OPTIONS: &[&str] = &["type", "target", "id", "sharing", "uid", "gid", "mode"];
 /// Runs `$1` as a program, so that the kernel reads its `#!` line.
 const RUN_AS_FILE: &str =
     r#"f=$(mktemp) || exit; printf %s "$1" >"$f" && chmod 700 "$f" && "$f"; s=$?; rm -f "$f"; exit $s"#;
@@ -20,7 +18,7 @@ const RUN_AS_FILE: &str =
 #[derive(Debug)]
 pub(crate) struct Run {
     command: Command,
-    mounts: Vec<String>,
+    pub mounts: Vec<Mount>,
     has_network: bool,
 }
 
@@ -43,7 +41,7 @@ impl Run {
             None if !text.is_empty() => script(text, &heredocs),
             _ => return Err(malformed("RUN", "has no command", "complete the line, or remove it")),
         };
-        Ok(Self { command, mounts: flags.all("--mount").collect(), has_network })
+        Ok(Self { command, mounts: flags.all("--mount").map(Mount::parse).collect::<Result<_>>()?, has_network })
     }
 
     pub(crate) fn action(&self, state: &State, scope: &Scope) -> Result<Action> {
@@ -57,12 +55,20 @@ impl Run {
         };
         let env = &scope.variables;
         scope.spend_on(argv.iter().chain(env.keys()).chain(env.values()).chain(&state.user))?;
+        let (mut caches, mut binds) = (Vec::new(), Vec::new());
+        for mount in &self.mounts {
+            match mount.expand(state, scope)? {
+                Mounted::Cache(cache) => caches.push(cache),
+                Mounted::Bind(bind) => binds.push(bind),
+            }
+        }
         Ok(Action::Run {
             argv,
             env: env.clone(),
             user: state.user.clone(),
             workdir: state.workdir.clone(),
-            caches: self.mounts.iter().map(|mount| cache(mount, state, scope)).collect::<Result<_>>()?,
+            caches,
+            binds,
             has_network: self.has_network,
         })
     }
@@ -87,50 +93,4 @@ fn script(text: &str, heredocs: &[Heredoc]) -> Command {
                 .collect(),
         ),
     }
-}
-
-fn cache(mount: &str, state: &State, scope: &Scope) -> Result<Cache> {
-    let expanded = scope.expand(mount)?;
-    let options = expanded.split(',').map(|option| option.split_once('=').unwrap_or((option, "")));
-    let kind = options.clone().rfind(|(key, _)| key.eq_ignore_ascii_case("type")).map_or("bind", |(_, kind)| kind);
-    if !kind.eq_ignore_ascii_case("cache") && !scope.is_unknown(kind) {
-        return Err(unsupported(
-            &format!("--mount=type={kind}"),
-            "only `type=cache` can be mounted; bring files in with COPY",
-        ));
-    }
-    let mut cache = Cache { id: String::new(), target: String::new(), uid: 0, gid: 0, mode: 0o755 };
-    let number = |value: &str| {
-        value.parse().map_err(|_| malformed(value, "is not a numeric id", "write a number, such as 1000"))
-    };
-    for (key, value) in options {
-        match key.to_ascii_lowercase().as_str() {
-            "type" => {}
-            "target" | "dst" | "destination" if value.is_empty() => {}
-            "target" | "dst" | "destination" => cache.target = absolute(value, state)?,
-            "id" => cache.id = value.to_owned(),
-            "uid" | "gid" | "mode" | "sharing" if scope.is_unknown(value) => {}
-            "uid" => cache.uid = number(value)?,
-            "gid" => cache.gid = number(value)?,
-            "mode" => cache.mode = octal(value)?,
-            "sharing" if ["shared", "private", "locked"].iter().any(|known| known.eq_ignore_ascii_case(value)) => {}
-            "sharing" => return Err(unknown("kind of sharing", value, &["shared", "private", "locked"])),
-            "rw" | "readwrite" if matches!(value, "" | "true") => {}
-            "from" | "source" | "src" | "ro" | "readonly" | "rw" | "readwrite" => {
-                return Err(unsupported(
-                    &format!("--mount=type=cache,{key}"),
-                    "remove it: a cache starts empty and is writable",
-                ));
-            }
-            _ => return Err(unknown("cache option", key, CACHE_OPTIONS)),
-        }
-    }
-    if cache.target.is_empty() || (cache.target == "/" && !scope.is_rehearsal) {
-        return Err(malformed(mount, "has no target below the root", "add one, such as `target=/root/.cache`"));
-    }
-    if cache.id.is_empty() {
-        cache.id.clone_from(&cache.target);
-    }
-    scope.spend_on([&cache.id, &cache.target])?;
-    Ok(cache)
 }

@@ -97,7 +97,9 @@ impl Process {
             before,
             only_reads: matches!(task, Task::File { operation, .. } if operation.only_reads()),
             has_state: start.is_some_and(|start| start.shell.is_some() && !start.detached),
-            is_unattended: start.is_some_and(|start| start.detached && start.context.is_none()),
+            is_unattended: start.is_some_and(|start| {
+                start.detached && start.context.as_ref().is_none_or(|it| it == stockade_wire::START_CONTEXT)
+            }),
             is_prompt: start.is_some_and(|start| start.program == Program::Prompt),
             input_is_starters: start.is_none_or(|start| !start.detached && start.terminal.is_none()),
             outputs,

@@ -3,8 +3,10 @@
 use std::io::{self, BufReader, Cursor, Read};
 
 const BUFFER: usize = 256 * 1024;
+/// Twice what `xz -9` needs.
+const MAX_XZ_KIB: u32 = 130 * 1024;
 
-pub fn decompressed<'a>(mut stream: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
+pub fn decompressed<'a>(mut stream: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut start = Vec::new();
     stream.by_ref().take(6).read_to_end(&mut start)?;
     let whole = BufReader::with_capacity(BUFFER, Cursor::new(start.clone()).chain(stream));
@@ -14,9 +16,8 @@ pub fn decompressed<'a>(mut stream: impl Read + Send + 'a) -> io::Result<Box<dyn
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             Box::new(zstd::Decoder::with_buffer(whole)?)
         }
-        [0xfd, b'7', b'z', b'X', b'Z', 0] | [b'B', b'Z', b'h', _, 0x31, 0x41] => {
-            return Err(io::Error::other("it is compressed with xz or bzip2, and only gzip and zstd are read"));
-        }
+        [0xfd, b'7', b'z', b'X', b'Z', 0] => Box::new(lzma_rust2::XzReader::new_mem_limit(whole, true, MAX_XZ_KIB)),
+        [b'B', b'Z', b'h', _, 0x31, 0x41] => Box::new(bzip2::bufread::MultiBzDecoder::new(whole)),
         _ => Box::new(whole),
     })
 }

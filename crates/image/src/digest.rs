@@ -74,3 +74,10 @@ impl<R: Read> Read for Hashing<R> {
         self.0.read(buffer).inspect(|count| self.1.update(&buffer[..*count]))
     }
 }
+
+impl<R: Read> Hashing<R> {
+    /// Reads the rest.
+    pub fn drain(mut self) -> io::Result<Digest> {
+        stockade_archive::copy(&mut self, &mut io::sink()).map(|_| self.finish())
+    }
+}

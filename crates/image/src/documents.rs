@@ -18,6 +18,9 @@ const MAX_ENV: usize = 128 * 1024;
 pub struct Descriptor {
     pub digest: Digest,
     pub size: u64,
+    #[serde(default, rename = "mediaType")]
+    pub media_type: String,
+    pub annotations: Option<BTreeMap<String, String>>,
     platform: Option<Platform>,
 }
 
@@ -50,6 +53,8 @@ pub struct Settings {
     pub env: BTreeMap<String, String>,
     pub user: Option<String>,
     pub workdir: Option<String>,
+    /// For the `RUN` steps of a build on it.
+    pub shell: Option<Vec<String>>,
 }
 
 pub fn parse<T: DeserializeOwned>(what: &str, json: &[u8]) -> Result<T> {
@@ -130,13 +135,14 @@ impl Config {
             env: Option<Vec<String>>,
             user: Option<String>,
             working_dir: Option<String>,
+            shell: Option<Vec<String>>,
         }
         #[derive(Deserialize)]
         struct Rootfs {
             diff_ids: Option<Vec<Digest>>,
         }
         let Document { platform, config, rootfs } = parse("configuration", json)?;
-        let (Process { env, user, working_dir }, diff_ids) =
+        let (Process { env, user, working_dir, shell }, diff_ids) =
             (config.unwrap_or_default(), rootfs.diff_ids.unwrap_or_default());
         if !platform.fits() {
             return Err(Platform::refusal([&platform].into_iter()));
@@ -151,6 +157,7 @@ impl Config {
             env: pairs.map(|(name, value)| (name.into(), value.into())).collect(),
             user: user.filter(|user| !user.is_empty()),
             workdir: working_dir.filter(|dir| !dir.is_empty()).map(|dir| format!("/{}", dir.trim_start_matches('/'))),
+            shell: shell.filter(|argv| !argv.is_empty()),
         };
         settings.check().map(|()| Self { digest: Digest::of(json), settings, diff_ids })
     }

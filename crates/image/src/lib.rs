@@ -7,13 +7,18 @@ mod digest;
 mod documents;
 pub mod inside;
 mod registry;
+mod signature;
 
 pub use archive::{Archive, Contents, Part};
 pub use compression::decompressed;
 pub use digest::{Digest, Hashing};
 pub use documents::{Config, Descriptor, Settings};
 pub use registry::{Registries, Remote, is_registry_variable};
+pub use signature::Signature;
 use stockade_api::{Code, Error};
+
+/// Where an image has no `PATH` of its own.
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// What is wrong with an image, in words that may quote it.
 pub fn bad_image(why: impl std::fmt::Display) -> Error {

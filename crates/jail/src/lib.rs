@@ -3,6 +3,7 @@
 //! Internal. Nearly all of the host's `unsafe` is here. Every mount is made in a sandbox's own namespace or left
 //! detached, and every loop device clears itself, so the kernel frees them when the last user goes.
 
+mod additions;
 pub mod cgroup;
 mod daemon;
 pub mod disk;
@@ -18,12 +19,15 @@ mod spawn;
 mod tree;
 pub mod users;
 
+pub use additions::Additions;
 pub use daemon::leave_caller;
 pub use error::Context;
 pub use mounts::supports_id_mapping;
 pub use process::Process;
 pub use program::sealed_program;
 pub use protect::{Protected, is_stand_in};
-pub use rootfs::{LAYERS, Overlay, RootPlan};
-pub use spawn::{FIRST_HANDLE_FD, Handle, LISTENER_FD, Plan, SPAWNER_ARGUMENT, Spawner, Starting, View, spawner_main};
+pub use rootfs::{LAYERS, Overlay, RootPlan, Top};
+pub use spawn::{
+    FIRST_HANDLE_FD, Handle, LISTENER_FD, Plan, SPAWNER_ARGUMENT, Spawner, Starting, View, Visited, spawner_main,
+};
 pub use tree::remove_tree;

@@ -12,10 +12,10 @@ use std::path::{Path, PathBuf};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount_bind, mount_change, unmount};
 use serde::{Deserialize, Serialize};
 
-use crate::Context;
 use crate::mounts::{self, INERT, READ_ONLY};
 use crate::protect::Protected;
 use crate::users::IdMap;
+use crate::{Additions, Context};
 
 /// One folder holds all writable layers, since ext4 sets up a new block group for each folder at its top.
 pub const LAYERS: &str = "layers";
@@ -54,19 +54,31 @@ pub struct RootPlan {
     pub overlays: Vec<Overlay>,
     pub shared_memory_mib: u64,
     pub protected: Protected,
+    pub additions: Additions,
+    /// Its writable layers will be read without those below, so they may not refer to a folder there.
+    pub is_harvested: bool,
 }
 
 /// Read-only layers under a writable one, which is `layers/NAME/upper` on the sandbox's disk.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Overlay {
-    /// `root`, or a folder directly below `/`.
+    /// `root`; or without `at`, a folder directly below `/`.
     pub name: String,
+    pub at: Option<PathBuf>,
     /// Host folders, topmost first.
     pub layers: Vec<PathBuf>,
-    /// Whether the top folder belongs to `user` rather than root.
-    pub for_user: bool,
+    /// Without it, the top folder is root's.
+    pub top: Option<Top>,
     /// Whether the last layer is a folder of the host's own, whose mount Stockade does not choose.
     pub over_host: bool,
+}
+
+/// The owner and mode of a folder, as the sandbox sees them.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Top {
+    pub uid: u16,
+    pub gid: u16,
+    pub mode: u32,
 }
 
 pub(crate) struct Builder<'a> {
@@ -86,6 +98,7 @@ impl Builder<'_> {
             fs::create_dir(folder)?;
         }
         self.make_dev()?;
+        self.plan.additions.add_devices(matches!(self.ids, IdMap::Range(_)))?;
         let sysctl = make_proc()?;
         make_sys()?;
         let layers = self.plan.overlays.iter().map(|overlay| self.attach_layers(overlay)).collect::<Result<_, _>>()?;
@@ -99,13 +112,22 @@ impl Builder<'_> {
         }
         mounts::attach(disk.as_fd(), Path::new("disk"))?;
         SPARE_INODES.iter().for_each(|spare| drop(fs::remove_file(spare)));
+        let mut elsewhere = Vec::new();
         for (index, (overlay, layers)) in self.plan.overlays.iter().zip(&parts.layers).enumerate() {
-            let target = if index == 0 { "root".into() } else { mount_point(&overlay.name)? };
+            let target = match overlay.at {
+                _ if index == 0 => "root".into(),
+                Some(_) => fs::create_dir(&overlay.name).map(|()| PathBuf::from(&overlay.name))?,
+                None => mount_point(&overlay.name)?,
+            };
             match layers {
                 Layers::Attached(names) => self.mount_overlay(overlay, names, &target)?,
                 Layers::HostOnly(folder) => mounts::bind(folder, &target, INERT)?,
             }
+            if let Some(at) = &overlay.at {
+                elsewhere.push((mounts::detach(&target, false)?, at.as_path()));
+            }
         }
+        self.plan.additions.add_files(Path::new("root"), elsewhere)?;
         SPARE_INODES.iter().for_each(|spare| drop(File::create_new(spare)));
         mount_point("proc")?;
         self.plan.protected.apply(Path::new("root"))?;
@@ -141,7 +163,7 @@ impl Builder<'_> {
             mounts::attach(mount.as_fd(), Path::new(&name))?;
             names.push(name);
         }
-        Ok(Layers::Attached(names.join(":")))
+        Ok(Layers::Attached(if names.is_empty() { "empty".into() } else { names.join(":") }))
     }
 
     fn mount_overlay(&self, overlay: &Overlay, layers: &str, target: &Path) -> io::Result<()> {
@@ -149,13 +171,18 @@ impl Builder<'_> {
         let (upper, work) = (format!("{home}/upper"), format!("{home}/work"));
         if !Path::new(&work).exists() {
             fs::create_dir_all(&upper).context("prepare the sandbox's disk")?;
-            if overlay.for_user {
-                lchown(&upper, Some(self.ids.user()), Some(self.ids.user()))?;
+            if let Some(Top { uid, gid, mode }) = overlay.top {
+                lchown(&upper, Some(self.ids.outside(uid)), Some(self.ids.outside(gid)))?;
+                fs::set_permissions(&upper, fs::Permissions::from_mode(mode))?;
             }
             fs::create_dir(&work).context("prepare the sandbox's disk")?;
         }
         // Redirects let a lower folder be renamed; the kernel allows them only to the host's root.
-        let features = if matches!(self.ids, IdMap::Range(_)) { "redirect_dir=on" } else { "userxattr" };
+        let features = match self.ids {
+            IdMap::Range(_) if self.plan.is_harvested => "redirect_dir=off",
+            IdMap::Range(_) => "redirect_dir=on",
+            IdMap::Subordinate | IdMap::Single(..) => "userxattr",
+        };
         let options = format!("lowerdir={layers},upperdir={upper},workdir={work},index=off,metacopy=off,{features}");
         mounts::filesystem("overlay", target, MountFlags::NODEV, &options)
     }

@@ -88,6 +88,14 @@ impl Grant {
         self.require(allows, &what, "ask for it by the digest that its `templates` pins, as NAME@DIGEST")
     }
 
+    /// `is_signed_by` takes a public key in DER.
+    pub fn template_signature(&self, name: &str, is_signed_by: impl Fn(&[u8]) -> bool) -> Result<()> {
+        let allows =
+            |policy: &Policy| policy.signed_by.as_ref().is_none_or(|keys| keys.iter().any(|key| is_signed_by(&key.0)));
+        let what = format!("the template `{name:.200}` without the signature of a key in its `signed_by`");
+        self.require(allows, &what, "use an image from a registry, and sign that with `cosign sign --key`")
+    }
+
     pub fn port(&self, port: u16, is_public: bool) -> Result<()> {
         let exposes = |policy: &Policy| policy.exposed_ports.as_ref().is_none_or(|ports| ports.contains(port));
         let publishes = |policy: &Policy| !is_public || policy.public_ports.as_ref().is_none_or(|it| it.contains(port));

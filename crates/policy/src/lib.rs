@@ -19,6 +19,7 @@ mod ports;
 mod reading;
 mod rule;
 mod shell;
+mod signer;
 mod sources;
 mod suggest;
 mod target;

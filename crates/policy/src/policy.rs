@@ -10,6 +10,7 @@ use crate::limits::Caps;
 use crate::pattern::Pattern;
 use crate::ports::Ports;
 use crate::rule::{Hosts, Rule};
+use crate::signer::Signer;
 use crate::sources::PACKAGE_GROUPS;
 use crate::target::Target;
 
@@ -23,6 +24,8 @@ pub const MAX_RULES: usize = 10_000;
 pub struct Policy {
     pub(crate) tiers: Option<Vec<Tier>>,
     pub(crate) templates: Option<Vec<String>>,
+    /// A template needs the signature of one of these.
+    pub(crate) signed_by: Option<Vec<Signer>>,
     pub(crate) limits: Caps,
     pub(crate) exposed_ports: Option<Ports>,
     pub(crate) public_ports: Option<Ports>,
@@ -118,8 +121,16 @@ impl Policy {
 
     /// This policy for a sandbox that was made under `old`, whose parts that only apply at creation it keeps.
     pub fn succeeding(self, old: &Self) -> Self {
-        let Self { tiers, templates, files, tools, .. } = old.clone();
-        Self { tiers, templates, files, tools, limits: Caps { traffic: self.limits.traffic, ..old.limits }, ..self }
+        let Self { tiers, templates, signed_by, files, tools, .. } = old.clone();
+        Self {
+            tiers,
+            templates,
+            signed_by,
+            files,
+            tools,
+            limits: Caps { traffic: self.limits.traffic, ..old.limits },
+            ..self
+        }
     }
 
     /// Whether it has a part that only applies at creation, and that differs from `old`'s.
@@ -134,6 +145,7 @@ impl Policy {
         let tiers = |policy: &Self| set(policy.tiers.iter().flatten().map(|tier| tier.as_str()));
         differs(tiers(self), tiers(old))
             || differs(set(self.templates.iter().flatten()), set(old.templates.iter().flatten()))
+            || differs(set(self.signed_by.iter().flatten()), set(old.signed_by.iter().flatten()))
             || differs(set(&self.files.read_only), set(&old.files.read_only))
             || differs(set(&self.files.hidden), set(&old.files.hidden))
             || !self.tools.is_empty() && self.tools != old.tools

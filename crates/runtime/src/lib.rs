@@ -13,8 +13,8 @@ use std::path::Path;
 pub use container::{Check, Container, Verdict, diagnose, mend};
 pub use stockade_jail::cgroup::Caps;
 pub use stockade_jail::network::{GATEWAY, Sockets};
-pub use stockade_jail::{Overlay, Protected, SPAWNER_ARGUMENT, View, leave_caller, remove_tree, spawner_main};
-
+pub use stockade_jail::{Additions, Overlay, Protected, Top, View, Visited};
+pub use stockade_jail::{SPAWNER_ARGUMENT, leave_caller, remove_tree, spawner_main};
 pub use tunnel::Tunnel;
 
 /// The [`Overlay`] that holds a sandbox's workspace.
@@ -25,6 +25,9 @@ pub const WORKSPACE: &str = "workspace";
 pub struct Spec {
     pub overlays: Vec<Overlay>,
     pub protected: Protected,
+    pub additions: Additions,
+    /// Whether [`Runtime::harvest`] will be called.
+    pub is_harvested: bool,
     /// The uid and gid that it has if it can have only one. By default those of `user`.
     pub only_ids: Option<(u32, u32)>,
     pub caps: Caps,
@@ -82,8 +85,11 @@ pub trait Runtime: Send + Sync {
     /// Whether anything was written to the workspace, as seen from outside the guest.
     fn workspace_changed(&self, dir: &Path) -> io::Result<bool>;
 
-    /// Runs the function that was given to [`spawner_main`], with a stack of layers for its root.
-    fn visit(&self, view: View, task: String, pipe: OwnedFd) -> io::Result<String>;
+    /// Ends every process of the sandbox, and gives the writable layers of these overlays. Call `remove` next.
+    fn harvest(&self, dir: &Path, machine: Option<Box<dyn Machine>>, overlays: &[String]) -> io::Result<Vec<OwnedFd>>;
+
+    /// Runs the function that was given to [`spawner_main`], in that root.
+    fn visit(&self, root: Visited, task: String, pipe: OwnedFd) -> io::Result<String>;
 
     /// Also if other users of a sandbox own parts of it.
     fn remove_tree(&self, path: &Path) -> io::Result<()>;

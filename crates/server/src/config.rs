@@ -34,6 +34,7 @@ pub struct Config {
     pub issuer: Option<String>,
     pub approvals: Approvals,
     pub images: Images,
+    pub gpus: Gpus,
     #[serde(deserialize_with = "domain")]
     pub domain: Domain,
     #[serde(deserialize_with = "duration")]
@@ -86,6 +87,19 @@ pub struct Images {
     pub max_entries: u64,
     pub mirrors: BTreeMap<String, Vec<String>>,
     pub plain_http: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Gpus {
+    pub devices: Vec<String>,
+    pub spec_dirs: Vec<PathBuf>,
+}
+
+impl Default for Gpus {
+    fn default() -> Self {
+        Self { devices: Vec::new(), spec_dirs: vec!["/etc/cdi".into(), "/var/run/cdi".into()] }
+    }
 }
 
 impl Default for Images {
@@ -148,6 +162,7 @@ impl Default for Config {
             issuer: None,
             approvals: Approvals::default(),
             images: Images::default(),
+            gpus: Gpus::default(),
             domain: Domain::default(),
             port_wait: Duration::from_secs(5),
             process_output_bytes: 64 << 20,
@@ -186,6 +201,10 @@ impl Config {
                     tls_key: beside(config.tls_key),
                     sealing_key: beside(config.sealing_key),
                     upstream_ca: beside(config.upstream_ca),
+                    gpus: Gpus {
+                        spec_dirs: config.gpus.spec_dirs.into_iter().map(Some).flat_map(beside).collect(),
+                        ..config.gpus
+                    },
                     ..config
                 })
             }

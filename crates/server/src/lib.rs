@@ -143,6 +143,10 @@ async fn start_control(data_dir: &Path, config: &Config, options: &Options, issu
         sandbox_output_bytes: config.sandbox_output_bytes,
         outside: outside.clone(),
         images: outside::images(config, options, &outside),
+        gpus: stockade_worker::GpuSettings {
+            devices: config.gpus.devices.clone(),
+            spec_dirs: config.gpus.spec_dirs.clone(),
+        },
         authority: keys::authority(data_dir)?,
     };
     let settings = stockade_control::Settings {

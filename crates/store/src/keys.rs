@@ -16,6 +16,7 @@ fn read(row: &Row) -> rusqlite::Result<Key> {
         allow_approve: row.get("allow_approve")?,
         allow_set_secrets: row.get("allow_set_secrets")?,
         allow_set_templates: row.get("allow_set_templates")?,
+        allow_gpu: row.get("allow_gpu")?,
         default_policy: row.get("default_policy")?,
         ceiling: row.get("ceiling")?,
         quotas: quotas::read(row)?,
@@ -46,8 +47,8 @@ impl Store {
             execute(
                 transaction,
                 "INSERT INTO api_keys (id, hash, name, project, allow_host_template, created_at, allow_approve,
-                 allow_set_secrets, default_policy, ceiling, allow_set_templates)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
+                 allow_set_secrets, default_policy, ceiling, allow_set_templates, allow_gpu)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
                 params![
                     id,
                     hash,
@@ -59,7 +60,8 @@ impl Store {
                     request.allow_set_secrets,
                     request.default_policy.as_deref().unwrap_or_default(),
                     request.ceiling.as_deref().unwrap_or_default(),
-                    request.allow_set_templates
+                    request.allow_set_templates,
+                    request.allow_gpu
                 ],
             )?;
             Ok(transaction.query_row(&format!("{KEYS} WHERE k.id = $1"), [&id], read)?)

@@ -41,6 +41,10 @@ pub struct Settings {
     pub env: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
     pub unenforced: Vec<Limit>,
+    #[serde(default)]
+    pub gpu_count: u32,
+    #[serde(default)]
+    pub gpus: Vec<String>,
     pub ttl_s: Option<u64>,
     pub on_idle: OnIdle,
     /// It exists for one `run`, and does not outlive it.
@@ -59,6 +63,7 @@ pub struct Settings {
 pub struct ImageInUse {
     pub content: String,
     pub digest: String,
+    pub settings: stockade_api::TemplateSettings,
 }
 
 /// How a sandbox's policy is made from a stored one.

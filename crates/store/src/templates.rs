@@ -1,9 +1,9 @@
 //! The names that projects give to images.
 
 use rusqlite::{Row, params};
-use stockade_api::{Name, Result, Template};
+use stockade_api::{Error, Name, Result, Template};
 
-use crate::rows::{all, count, execute, first, parsed, signed, time};
+use crate::rows::{all, count, execute, first, json, parsed, signed, time};
 use crate::{Store, now};
 
 #[derive(Clone, Debug)]
@@ -12,6 +12,8 @@ pub struct TemplateRecord {
     /// The id under which a worker has its files.
     pub content: String,
     pub template: Template,
+    /// A JSON list, which the store does not read.
+    pub signatures: String,
 }
 
 fn read(row: &Row) -> rusqlite::Result<TemplateRecord> {
@@ -21,24 +23,46 @@ fn read(row: &Row) -> rusqlite::Result<TemplateRecord> {
         origin: parsed(row, "origin")?,
         image: row.get("image")?,
         size_bytes: count(row, "size_bytes")?,
+        settings: json(row, "settings")?,
         created_at: time(row, "created_at")?,
         used_at: time(row, "used_at")?,
     };
-    Ok(TemplateRecord { project: parsed(row, "project")?, content: row.get("content")?, template })
+    Ok(TemplateRecord {
+        project: parsed(row, "project")?,
+        content: row.get("content")?,
+        template,
+        signatures: row.get("signatures")?,
+    })
 }
 
 impl Store {
     /// Also makes the project.
     pub async fn set_template(&self, record: TemplateRecord) -> Result<()> {
         let sql =
-            "INSERT INTO templates (project, name, content, digest, origin, image, size_bytes, created_at, used_at)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8) ON CONFLICT (project, name) DO UPDATE SET
-                   content = $3, digest = $4, origin = $5, image = $6, size_bytes = $7, created_at = $8, used_at = $8";
+            "INSERT INTO templates (project, name, content, digest, origin, image, size_bytes, created_at, used_at,
+                   settings, signatures) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+                   ON CONFLICT (project, name) DO UPDATE SET content = $3, digest = $4, origin = $5, image = $6,
+                   size_bytes = $7, created_at = $8, used_at = $9, settings = $10, signatures = $11";
+        let settings = serde_json::to_string(&record.template.settings).map_err(Error::internal)?;
         self.write(move |transaction| {
-            let TemplateRecord { project, content, template: it } = &record;
-            let (size, at) = (signed(it.size_bytes), it.created_at.as_millisecond());
+            let TemplateRecord { project, content, template: it, signatures } = &record;
+            let (size, created, used) =
+                (signed(it.size_bytes), it.created_at.as_millisecond(), it.used_at.as_millisecond());
             crate::keys::make_project(transaction, project)?;
-            let values = params![project.as_str(), it.name, content, it.digest, it.origin.as_str(), it.image, size, at];
+            let (project, origin) = (project.as_str(), it.origin.as_str());
+            let values = params![
+                project, it.name, content, it.digest, origin, it.image, size, created, used, settings, signatures
+            ];
+            Ok(execute(transaction, sql, values).map(drop)?)
+        })
+        .await
+    }
+
+    /// Unless the name has come to stand for another image.
+    pub async fn set_signatures(&self, record: TemplateRecord) -> Result<()> {
+        let sql = "UPDATE templates SET signatures = $1 WHERE project = $2 AND name = $3 AND digest = $4";
+        self.write(move |transaction| {
+            let values = [&record.signatures, record.project.as_str(), &record.template.name, &record.template.digest];
             Ok(execute(transaction, sql, values).map(drop)?)
         })
         .await

@@ -42,6 +42,9 @@ pub enum Request {
     File { identity: Identity, path: FilePath, operation: FileOperation },
 }
 
+/// The context of a template's start command. No interpreter can have this name.
+pub const START_CONTEXT: &str = "@start";
+
 /// Who acts, and where relative paths start.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Identity {

@@ -4,6 +4,7 @@
 //! be on another machine.
 #![forbid(unsafe_code)]
 
+mod gpus;
 mod guest;
 mod images;
 mod interpreter;
@@ -21,7 +22,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-pub use images::ImageSettings;
+pub use gpus::GpuSettings;
+pub use images::{CacheMount, Forget, ImageSettings, Made, Making, Step, Swept, Taken};
 pub use lines::json_lines;
 pub use local::{LocalWorker, Settings};
 pub use packages::is_package_variable;
@@ -29,10 +31,11 @@ use serde::{Deserialize, Serialize};
 use stockade_api::{ExecEvent, Language, Limit, Limits, Name, Offsets, Outcome, Process, ProcessId, Result};
 use stockade_api::{SandboxId, TerminalSize, Tier, Workspace, WorkspaceId};
 pub use stockade_egress::{Authority, Credential, Outside, Overseer, Owner, Proxies, Question, Traffic};
-pub use stockade_image::{Digest, Registries, is_registry_variable};
+pub use stockade_image::inside::Place;
+pub use stockade_image::{DEFAULT_PATH, Digest, Registries, Settings as Presets, Signature, is_registry_variable};
 use stockade_policy::{Grant, Sources};
 pub use stockade_runtime::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend};
-pub use stockade_wire::{Program, files};
+pub use stockade_wire::{Program, START_CONTEXT, files};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;
@@ -50,7 +53,8 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 pub struct Offer {
     pub worker: String,
     pub tiers: Vec<Tier>,
-
+    /// By their CDI names.
+    pub gpus: Vec<String>,
     pub unenforced: Vec<Limit>,
     /// Beyond these a limit makes no sense on this host.
     pub largest: Limits,
@@ -64,6 +68,7 @@ pub struct Blueprint {
     /// Without one, it has the `host` template.
     pub image: Option<Digest>,
     pub limits: Limits,
+    pub gpus: Vec<String>,
     pub workspace: Option<WorkspaceId>,
     pub grant: Grant,
     /// What it has used so far.
@@ -138,10 +143,29 @@ pub struct Image {
 /// Is told how many bytes are done, and of how many.
 pub type Progress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Swept {
-    pub freed_bytes: u64,
-    pub kept_bytes: u64,
+/// What a template has run whenever a sandbox starts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Startup {
+    pub start: Option<String>,
+    pub ready: Option<String>,
+    pub timeout: Duration,
+}
+
+/// A sandbox's part in that.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Launch {
+    pub startup: Startup,
+    pub env: BTreeMap<String, String>,
+    /// A start command that ran without `env` would not do.
+    pub needs_env: bool,
+}
+
+/// Sandboxes of an image that are kept ready.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Warm {
+    pub image: Digest,
+    pub startup: Startup,
+    pub size: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,7 +185,7 @@ pub trait Worker: Send + Sync {
     async fn reconcile(&self, keep: Vec<Blueprint>, overseer: Arc<dyn Overseer>) -> Result<Vec<(SandboxId, Presence)>>;
 
     /// Returns once the sandbox is ready for a command. A failure leaves nothing behind.
-    async fn create(&self, blueprint: Blueprint) -> Result<()>;
+    async fn create(&self, blueprint: Blueprint, launch: Launch) -> Result<()>;
 
     /// Cuts the connections that it no longer allows. What is in its filesystem changes at its next start.
     async fn set_grant(&self, id: &SandboxId, grant: Grant) -> Result<()>;
@@ -172,8 +196,8 @@ pub trait Worker: Send + Sync {
     /// Ends its processes and keeps its disk, flushed.
     async fn stop(&self, id: &SandboxId) -> Result<()>;
 
-    /// Starts a stopped sandbox again.
-    async fn start(&self, id: &SandboxId) -> Result<()>;
+    /// Starts a stopped sandbox again. One that does not get ready runs all the same, so that its files can be reached.
+    async fn start(&self, id: &SandboxId, launch: Launch) -> Result<()>;
 
     /// Works in any state, and for a sandbox that is not there.
     async fn delete(&self, id: &SandboxId) -> Result<()>;
@@ -218,19 +242,43 @@ pub trait Worker: Send + Sync {
     /// Stores a tar archive as a workspace.
     async fn add_workspace(&self, upload: Upload, archive: ByteStream) -> Result<Workspace>;
 
-    /// Here and for a pull, the image is not swept until it is settled.
-    async fn import_image(&self, archive: ByteStream) -> Result<Image>;
+    fn images(&self) -> &dyn ImageStore;
 
-    /// The layers of the `known` images need not be downloaded.
-    async fn pull_image(&self, name: String, known: Vec<Digest>, progress: Progress) -> Result<Image>;
-
-    async fn settle_image(&self, id: &Digest);
-
-    /// Removes every image but these and those of its sandboxes.
-    async fn sweep_images(&self, keep: BTreeSet<Digest>) -> Result<Swept>;
+    /// In place of the last.
+    async fn keep_warm(&self, pools: Vec<Warm>);
 
     /// Removes what belongs to no sandbox, such as the warm pool. Sandboxes keep running.
     async fn shut_down(&self);
+}
+
+/// A worker's images. One that a call gives is not swept until it is settled, once for each time that it was given.
+#[async_trait]
+pub trait ImageStore: Send + Sync {
+    async fn import(&self, archive: ByteStream) -> Result<Image>;
+
+    /// The layers of the `known` images need not be downloaded.
+    async fn pull(&self, name: String, known: Vec<Digest>, progress: Progress) -> Result<Image>;
+
+    async fn signatures(&self, name: &str, digest: &Digest) -> Result<Vec<Signature>>;
+
+    async fn presets(&self, id: Digest) -> Result<Presets>;
+
+    /// The files of `base` under other presets. With `caches`, it is for a sandbox that will be harvested.
+    async fn derive(&self, base: Option<Digest>, presets: Presets, caches: Option<Vec<CacheMount>>) -> Result<Image>;
+
+    /// What the step gave the last time.
+    async fn recall(&self, step: Step) -> Result<Option<Image>>;
+
+    async fn make(&self, step: Step, making: Making, content: ByteStream) -> Result<Made>;
+
+    /// Ends the sandbox's processes and keeps its caches. With a `step`, what it wrote outside `left_out` is that
+    /// step's result. All that can follow is its deletion.
+    async fn harvest(&self, sandbox: &SandboxId, step: Option<Step>, left_out: Vec<String>) -> Result<Option<Image>>;
+
+    async fn settle(&self, id: &Digest);
+
+    /// Removes every image but these, those of its sandboxes, and the results of steps.
+    async fn sweep(&self, keep: BTreeSet<Digest>, forget: Forget) -> Result<Swept>;
 }
 
 /// What the binary does when its first argument is [`SPAWNER_ARGUMENT`].

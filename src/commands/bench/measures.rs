@@ -12,7 +12,7 @@ use super::samples::Pair;
 use crate::scratch::delete_all;
 
 /// Before each start, so that neither side is timed during the other's clean-up, or a pool's refill.
-const PAUSE: Duration = Duration::from_millis(30);
+pub const PAUSE: Duration = Duration::from_millis(30);
 /// Between larger pieces of work, after which the kernel goes on freeing namespaces for a while.
 const LONG_PAUSE: Duration = Duration::from_millis(500);
 const BURSTS: usize = 5;
@@ -32,7 +32,7 @@ fn run_locally(argv: &[&str], count: u32) -> usize {
     statuses.filter(|status| !status.is_some_and(|status| status.success())).count()
 }
 
-async fn run_true(client: &Client, sandbox: &str) -> bool {
+pub async fn run_true(client: &Client, sandbox: &str) -> bool {
     let request = ExecRequest { argv: Some(vec![TRUE[0].into()]), ..ExecRequest::default() };
     client.exec(sandbox, &request).await.is_ok_and(|result| result.outcome.exit_code == 0)
 }

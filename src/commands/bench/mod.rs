@@ -1,6 +1,7 @@
 //! Measures Stockade beside its baselines, in one run, on servers of its own.
 
 mod egress;
+mod images;
 mod measures;
 mod memory;
 mod preview;
@@ -35,7 +36,7 @@ pub struct Args {
     /// How many idle sandboxes to measure memory with
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=2000))]
     alive: u32,
-    /// How much to move in each transfer, at most 4G
+    /// How much to move in each transfer, at most 4G. The largest image has twice as much
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_transfer)]
     transfer: u64,
     /// How the server behind the preview is started. Not a public flag.
@@ -106,6 +107,10 @@ impl Args {
             Ok((previews, through, egress::measure(server, Way::Inspected, self.runs, self.transfer).await?, transfers))
         })
         .await?;
+        announce("images");
+        let image_mib = 2 * self.transfer;
+        let [import, rebuild, large] =
+            with_server(0, async |server| images::measure(server, self.runs, image_mib).await).await?;
         let timings = vec![
             Timing::at_most_times("time to interactive, no pool", cold, "bwrap", 3.0),
             Timing::at_most_times("time to interactive, warm pool", warm, "bwrap", 1.0),
@@ -115,6 +120,9 @@ impl Args {
             Timing::at_most_plus("preview request, new connection", new, "direct", 1.0),
             Timing::at_most_plus("outbound request, passed through", outbound, "direct", 0.5),
             Timing::at_most_plus("outbound request, inspected", inspected, "direct", 0.5),
+            Timing::at_most_times(format!("import of a {} MiB image", image_mib / 10), import, "podman load", 1.0),
+            Timing::at_most_times("unchanged rebuild", rebuild, "buildah", 0.2),
+            Timing::at_most_times(format!("time to interactive, {image_mib} MiB image"), large, "small image", 1.2),
         ];
         let report = Report::new(timings, memory, transfers, [through, ended], unenforced);
         if self.json { print::json(&report) } else { report.print() }?;

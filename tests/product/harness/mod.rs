@@ -291,6 +291,7 @@ impl Drop for Stockade {
         if !is_root() && self.data().join("images/layers").read_dir().is_ok_and(|mut left| left.next().is_some()) {
             let database = rusqlite::Connection::open(self.data().join("stockade.db"));
             database.and_then(|database| database.execute("DELETE FROM templates", [])).unwrap();
+            let _ = fs::remove_dir_all(self.data().join("images/steps"));
             self.output(&["template", "prune"]);
             self.end_server(Signal::TERM);
         }

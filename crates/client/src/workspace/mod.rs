@@ -6,13 +6,14 @@ mod pack;
 mod scan;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hyper::Method;
 use index::Index;
 use scan::Listing;
-use stockade_api::{Code, Error, Result, Workspace, WorkspaceId};
+use stockade_api::{Code, Error, InProject, Name, Result, Workspace, WorkspaceId};
+use stockade_dockerfile::Ignore;
 
 use crate::{Client, bridge};
 
@@ -28,25 +29,44 @@ pub struct Folder {
 
 fn unreadable(error: io::Error) -> Error {
     Error::invalid(
-        format!("cannot read the workspace: {error}"),
-        "check the folder, or list the path in its .gitignore",
+        format!("cannot read the folder to upload: {error}"),
+        "check the folder, or list the path in its .gitignore, or for a build in its .dockerignore",
     )
 }
 
 impl Client {
     /// Uploads what has changed since this folder was last sent to this server.
     pub async fn upload(&self, folder: &Folder) -> Result<WorkspaceId> {
+        let include = folder.include.clone();
+        self.upload_listed(folder, None, "", move |root, private| scan::scan(root, &include, private)).await
+    }
+
+    /// The same for a build's context, of which `ignore` and not git says what stays out.
+    pub async fn upload_context(&self, at: &InProject, folder: &Folder, ignore: Ignore) -> Result<WorkspaceId> {
+        let project = at.project.as_ref().map(Name::as_str);
+        let purpose = format!("\0context {}", project.unwrap_or_default());
+        self.upload_listed(folder, project, &purpose, move |root, private| scan::context(root, &ignore, private)).await
+    }
+
+    async fn upload_listed(
+        &self,
+        folder: &Folder,
+        project: Option<&str>,
+        purpose: &str,
+        list: impl FnOnce(&Path, Option<PathBuf>) -> io::Result<Listing> + Send + 'static,
+    ) -> Result<WorkspaceId> {
         let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", folder.path.display()));
         let root = folder.path.canonicalize().map_err(named).map_err(unreadable)?;
-        let index = Index::of(&root, &self.0.identity());
+        let index = Index::of(&root, &(self.0.identity() + purpose));
         let data_dir = self.0.local_server().and_then(|server| server.data_dir.canonicalize().ok());
-        let (include, scanned) = (folder.include.clone(), root.clone());
-        let listing = tokio::task::spawn_blocking(move || scan::scan(&scanned, &include, data_dir)).await;
+        let scanned = root.clone();
+        let listing = tokio::task::spawn_blocking(move || list(&scanned, data_dir)).await;
         let listing = Arc::new(listing.map_err(Error::internal)?.map_err(unreadable)?);
+        let query = [("disk_mib", folder.disk_mib.map(|mib| mib.to_string())), ("project", project.map(String::from))];
 
         let mut sent = None;
         if let Some((base, before)) = index.load() {
-            match self.send_changes(folder, root.clone(), listing.clone(), Some(base), before).await {
+            match self.send_changes(&query, root.clone(), listing.clone(), Some(base), before).await {
                 // The server has dropped it, or it is too large with what has since been removed.
                 Err(error) if matches!(error.code, Code::WorkspaceNotFound | Code::TooLarge | Code::QuotaExceeded) => {}
                 result => sent = Some(result?),
@@ -54,7 +74,7 @@ impl Client {
         }
         let id = match sent {
             Some(id) => id,
-            None => self.send_changes(folder, root, listing.clone(), None, Listing::new()).await?,
+            None => self.send_changes(&query, root, listing.clone(), None, Listing::new()).await?,
         };
         index.save(&id, &listing);
         Ok(id)
@@ -62,13 +82,13 @@ impl Client {
 
     async fn send_changes(
         &self,
-        folder: &Folder,
+        query: &[(&str, Option<String>)],
         root: PathBuf,
         now: Arc<Listing>,
         base: Option<WorkspaceId>,
         before: Listing,
     ) -> Result<WorkspaceId> {
-        let query = [("base", base.map(|id| id.to_string())), ("disk_mib", folder.disk_mib.map(|mib| mib.to_string()))];
+        let query = [query, &[("base", base.map(|id| id.to_string()))]].concat();
         let query = serde_urlencoded::to_string(query).map_err(Error::internal)?;
         let (writer, body) = bridge::body();
         let packing = tokio::task::spawn_blocking(move || pack::pack(&root, &before, &now, writer));

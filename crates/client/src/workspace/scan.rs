@@ -12,6 +12,7 @@ use std::process::{Command, Stdio};
 use ignore::WalkBuilder;
 use ignore::gitignore::GitignoreBuilder;
 use serde::{Deserialize, Serialize};
+use stockade_dockerfile::Ignore;
 
 /// A file changed this recently could change again without its times showing it.
 const SETTLED_AFTER_S: i64 = 2;
@@ -59,11 +60,7 @@ struct Scan<'a> {
 
 /// The `private` folder is left out. Sockets, FIFOs and devices are too.
 pub fn scan(root: &Path, include: &[String], private: Option<PathBuf>) -> io::Result<Listing> {
-    if !root.is_dir() {
-        return Err(io::Error::other(format!("{} is not a folder", root.display())));
-    }
-    let now = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs() as i64);
-    let mut scan = Scan { root, private, now, listing: Listing::new() };
+    let mut scan = Scan::new(root, private)?;
     // Rules from above count only within a repository. Outside one, the folder's own .gitignore files still do.
     let in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
     let mut visible = scan.walker(root);
@@ -92,7 +89,36 @@ pub fn scan(root: &Path, include: &[String], private: Option<PathBuf>) -> io::Re
     Ok(scan.listing)
 }
 
-impl Scan<'_> {
+/// What a build's context has.
+pub fn context(root: &Path, ignore: &Ignore, private: Option<PathBuf>) -> io::Result<Listing> {
+    let (mut scan, mut pending) = (Scan::new(root, private)?, vec![root.to_owned()]);
+    while let Some(folder) = pending.pop() {
+        let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", folder.display()));
+        for entry in fs::read_dir(&folder).map_err(named)? {
+            let (path, is_folder) = entry.and_then(|it| Ok((it.path(), it.file_type()?.is_dir())))?;
+            let name = path.strip_prefix(root).unwrap_or(&path).to_string_lossy();
+            if scan.private.as_ref() == Some(&path) {
+                continue;
+            } else if !ignore.excludes(&name) {
+                scan.add(&path)?;
+            } else if !ignore.may_include_below(&name) {
+                continue;
+            }
+            pending.extend(is_folder.then_some(path));
+        }
+    }
+    Ok(scan.listing)
+}
+
+impl<'a> Scan<'a> {
+    fn new(root: &'a Path, private: Option<PathBuf>) -> io::Result<Self> {
+        if !root.is_dir() {
+            return Err(io::Error::other(format!("{} is not a folder", root.display())));
+        }
+        let now = std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs() as i64);
+        Ok(Self { root, private, now, listing: Listing::new() })
+    }
+
     fn walker(&self, top: &Path) -> WalkBuilder {
         let (mut walker, private) = (WalkBuilder::new(top), self.private.clone());
         walker.standard_filters(false).filter_entry(move |entry| private.as_deref() != Some(entry.path()));

@@ -23,15 +23,17 @@ pub enum Fitting {
 
 pub fn apply(fittings: Vec<Fitting>, owners: Owners) -> io::Result<()> {
     let replace = |path: &Path, text: &str| {
-        provide_folder(path.parent().unwrap_or(path), owners)?;
+        provide_folder(path.parent().unwrap_or(path), owners, (0, 0))?;
         super::unpack::remove(path).and_then(|()| fs::write(path, text)).and_then(|()| owners.give(path, 0, 0))
     };
     let apply = |fitting: &Fitting| match fitting {
         Fitting::MountPoint(path) if path.symlink_metadata().is_ok_and(|it| it.is_dir()) => Ok(()),
-        Fitting::MountPoint(path) => super::unpack::remove(path).and_then(|()| provide_folder(path, owners)).map(drop),
+        Fitting::MountPoint(path) => {
+            super::unpack::remove(path).and_then(|()| provide_folder(path, owners, (0, 0))).map(drop)
+        }
         Fitting::Folder { path, .. } if path.exists() => Ok(()),
         Fitting::Folder { path, mode } => {
-            provide_folder(path, owners).and_then(|_| fs::set_permissions(path, Permissions::from_mode(*mode)))
+            provide_folder(path, owners, (0, 0)).and_then(|_| fs::set_permissions(path, Permissions::from_mode(*mode)))
         }
         Fitting::File { path, text } => replace(path, text),
         Fitting::Append { path, text, .. } if path.is_file() => {

@@ -1,6 +1,8 @@
 //! Work on an image's filesystem, by a process whose root that is. So every path and symlink stays inside it.
 
 mod fittings;
+mod place;
+mod select;
 mod unpack;
 mod users;
 
@@ -9,6 +11,8 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 pub use fittings::Fitting;
+pub use place::Place;
+pub use select::{fingerprint, one_file};
 use serde::{Deserialize, Serialize};
 pub use users::Owners;
 
@@ -18,6 +22,12 @@ pub enum Task {
     Unpack { owners: Owners, most: Usage },
     /// Applies the JSON list of [`Fitting`]s on the pipe. Replies with the uid and gid of `user`, if it has any.
     Fit { owners: Owners, user: String },
+    /// Writes what a `COPY` names to the pipe, as a selection. With `unpacks`, archives are marked as such.
+    Select { owners: Owners, sources: Vec<String>, unpacks: bool },
+    /// Applies the selection on the pipe. Replies with [`Usage`].
+    Place { owners: Owners, most: Usage, place: Place },
+    /// Its root is a sandbox's writable layer. Writes that to the pipe, as a layer's archive.
+    Harvest { owners: Owners, left_out: Vec<PathBuf> },
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +40,14 @@ pub struct Usage {
 pub fn perform(task: &str, pipe: File) -> io::Result<String> {
     Ok(match serde_json::from_str(task)? {
         Task::Unpack { owners, most } => serde_json::to_string(&unpack::layer(pipe, owners, most)?)?,
+        Task::Place { owners, most, place } => serde_json::to_string(&place.apply(pipe, owners, most)?)?,
+        Task::Select { owners, sources, unpacks } => {
+            serde_json::to_string(&select::write(&sources, unpacks, owners, pipe)?)?
+        }
+        Task::Harvest { owners, left_out } => {
+            let written = stockade_archive::Source::new("/".as_ref(), "".as_ref())?;
+            serde_json::to_string(&written.with_ids(owners.as_seen()).into_layer(left_out).pack(pipe)?)?
+        }
         Task::Fit { owners, user } => {
             fittings::apply(serde_json::from_reader(io::BufReader::new(pipe))?, owners)?;
             serde_json::to_string(&users::find(&user))?
@@ -51,7 +69,7 @@ pub(crate) fn absolute(name: &Path) -> PathBuf {
 }
 
 /// Makes a folder and those above it, also where a symlink leads to one that is missing. Gives how many it made.
-fn provide_folder(path: &Path, owners: Owners) -> io::Result<u64> {
+fn provide_folder(path: &Path, owners: Owners, (uid, gid): (u64, u64)) -> io::Result<u64> {
     let (mut pending, mut made) = (vec![path.to_owned()], 0);
     for _ in 0..4096 {
         let Some(path) = pending.last() else { return Ok(made) };
@@ -60,7 +78,7 @@ fn provide_folder(path: &Path, owners: Owners) -> io::Result<u64> {
             (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => match std::fs::read_link(path) {
                 Ok(target) => pending.push(parent.join(target)),
                 Err(_) if parent.is_dir() => {
-                    made += std::fs::create_dir(path).and_then(|()| owners.give(path, 0, 0)).map(|()| 1)?
+                    made += std::fs::create_dir(path).and_then(|()| owners.give(path, uid, gid)).map(|()| 1)?
                 }
                 Err(_) => pending.push(parent.into()),
             },

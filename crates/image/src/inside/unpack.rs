@@ -1,6 +1,7 @@
 //! Applies a layer's archive with ordinary calls. Over lower layers, overlayfs turns them into its own marks.
 
 use std::collections::HashSet;
+use std::convert::identity;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufReader, Read};
@@ -18,30 +19,31 @@ const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 const BLOCK: u64 = 4096;
 
-struct Unpacker {
-    owners: Owners,
-    most: Usage,
-    used: Usage,
+#[derive(Default)]
+pub struct Unpacker {
+    pub owners: Owners,
+    pub most: Usage,
+    /// In place of each entry's own.
+    pub owner: Option<(u64, u64)>,
+    pub mode: Option<u32>,
+    pub used: Usage,
     /// What this layer has written, and the folders above that. Its whiteouts hide only what is older.
-    written: HashSet<PathBuf>,
+    pub written: HashSet<PathBuf>,
     /// Writing in a folder changes its time, so these are set last.
-    folder_times: Vec<(PathBuf, u64)>,
+    pub folder_times: Vec<(PathBuf, u64)>,
 }
 
 pub fn layer(archive: impl Read, owners: Owners, most: Usage) -> io::Result<Usage> {
-    let mut unpacker =
-        Unpacker { owners, most, used: Usage::default(), written: HashSet::new(), folder_times: Vec::new() };
-    each_entry(
-        BufReader::with_capacity(1 << 18, archive),
-        |error| error,
-        |entry| {
-            let path = absolute(&entry.path()?);
-            unpacker.apply(&path, entry).map_err(|error| io::Error::new(error.kind(), format!("{path:?}: {error}")))
-        },
-    )?;
-    // A later entry may have taken a folder away.
-    unpacker.folder_times.iter().for_each(|(path, time)| drop(set_time(path, *time)));
-    Ok(unpacker.used)
+    let mut unpacker = Unpacker { owners, most, ..Unpacker::default() };
+    each_entry(BufReader::with_capacity(1 << 18, archive), identity, |entry| {
+        let path = absolute(&entry.path()?);
+        unpacker.apply(&path, entry).map_err(at(&path))
+    })?;
+    Ok(unpacker.finish())
+}
+
+pub fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{path:?}: {error}"))
 }
 
 /// Whatever is there, if anything is.
@@ -55,23 +57,43 @@ pub fn remove(path: &Path) -> io::Result<()> {
 }
 
 impl Unpacker {
+    pub fn finish(self) -> Usage {
+        // A later entry may have taken a folder away.
+        self.folder_times.iter().for_each(|(path, time)| drop(set_time(path, *time)));
+        self.used
+    }
+
     fn apply(&mut self, path: &Path, entry: &mut Entry<impl Read>) -> io::Result<()> {
-        let (header, kind) = (entry.header().clone(), entry.header().entry_type());
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-        self.charge(
-            1,
-            if is_file(entry) { entry.size().checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX) } else { 0 },
-        )?;
-        match (name.as_bytes().strip_prefix(WHITEOUT), kind) {
-            (Some(OPAQUE), _) => return self.hide(children(parent)?),
-            (Some(b"" | b"." | b".."), _) => return Err(io::Error::other("the whiteout names nothing")),
-            (Some(hidden), _) => return self.hide(vec![parent.join(OsStr::from_bytes(hidden))]),
-            // A sandbox has its own /dev, and no device works elsewhere.
-            (None, EntryType::XGlobalHeader | EntryType::Char | EntryType::Block) => return Ok(()),
-            (None, _) => {}
+        let hidden = match name.as_bytes().strip_prefix(WHITEOUT) {
+            None => return self.write(path, entry, absolute),
+            Some(OPAQUE) => children(parent)?,
+            Some(b"" | b"." | b"..") => return Err(io::Error::other("the whiteout names nothing")),
+            Some(hidden) => vec![parent.join(OsStr::from_bytes(hidden))],
+        };
+        self.charge(1, 0).and_then(|()| self.hide(hidden))
+    }
+
+    pub fn provide(&mut self, folder: &Path) -> io::Result<()> {
+        let made = provide_folder(folder, self.owners, self.owner.unwrap_or_default())?;
+        self.charge(made, made * BLOCK)
+    }
+
+    /// `locate` gives the path of the entry that a hard link names.
+    pub fn write(
+        &mut self,
+        path: &Path,
+        entry: &mut Entry<impl Read>,
+        locate: impl Fn(&Path) -> PathBuf,
+    ) -> io::Result<()> {
+        let (header, kind) = (entry.header().clone(), entry.header().entry_type());
+        let size = if is_file(entry) { entry.size() } else { kind.is_dir().into() };
+        self.charge(1, size.checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX))?;
+        // A sandbox has its own /dev, and no device works elsewhere.
+        if matches!(kind, EntryType::XGlobalHeader | EntryType::Char | EntryType::Block) {
+            return Ok(());
         }
-        let made = provide_folder(parent, self.owners)?;
-        self.charge(made, (made + u64::from(kind.is_dir())) * BLOCK)?;
+        self.provide(path.parent().unwrap_or(path))?;
         let _ = path.ancestors().all(|path| self.written.insert(path.into()));
         if !(kind.is_dir() && path.symlink_metadata().is_ok_and(|old| old.is_dir())) {
             remove(path)?;
@@ -80,16 +102,17 @@ impl Unpacker {
         match kind {
             EntryType::Directory if path.is_dir() => {}
             EntryType::Directory => fs::create_dir(path)?,
-            EntryType::Link => return fs::hard_link(absolute(&target()?), path),
+            EntryType::Link => return fs::hard_link(locate(&target()?), path),
             EntryType::Symlink => symlink(target()?, path)?,
             EntryType::Fifo => rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::RUSR, 0)?,
             _ if is_file(entry) => drop(copy(&mut *entry, &mut File::create_new(path)?)?),
             _ => return Err(io::Error::other("it is a sparse file, or of an unknown kind")),
         }
         // A change of owner clears setuid bits and capabilities, so it comes first.
-        self.owners.give(path, header.uid().unwrap_or(0), header.gid().unwrap_or(0))?;
+        let (uid, gid) = self.owner.unwrap_or((header.uid().unwrap_or(0), header.gid().unwrap_or(0)));
+        self.owners.give(path, uid, gid)?;
         if !kind.is_symlink() {
-            fs::set_permissions(path, Permissions::from_mode(header.mode()? & 0o7777))?;
+            fs::set_permissions(path, Permissions::from_mode(self.mode.unwrap_or(header.mode()?) & 0o7777))?;
             self.set_attributes(path, entry)?;
         }
         let time = header.mtime().unwrap_or(0);

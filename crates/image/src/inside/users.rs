@@ -1,5 +1,6 @@
 //! Who owns an image's files.
 
+use std::fs::Metadata;
 use std::io::{self, Read};
 use std::path::Path;
 
@@ -10,7 +11,7 @@ const NOBODY: u32 = 65534;
 const MAX_TABLE: u64 = 16 << 20;
 
 /// How an image's ids are stored, which depends on the ids that the server has to give.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Owners {
     /// As they are.
@@ -18,10 +19,20 @@ pub enum Owners {
     /// Among a user's subordinate ids, where 0 is that user, whom a sandbox sees as 1000.
     Shifted,
     /// All files are the server's user's.
+    #[default]
     Flat,
 }
 
 impl Owners {
+    /// Gives the id that a sandbox sees for a stored one.
+    pub(super) fn as_seen(self) -> fn(&Metadata, u32) -> u32 {
+        match self {
+            Self::Exact => |_, id| id,
+            Self::Shifted => |_, id| if id == 0 { USER } else { id - u32::from(id <= USER) },
+            Self::Flat => |_, _| 0,
+        }
+    }
+
     /// A sandbox has 65,536 ids, so a higher one becomes nobody's.
     pub(super) fn give(self, path: &Path, uid: u64, gid: u64) -> io::Result<()> {
         let [uid, gid] = [uid, gid].map(|id| match (self, u16::try_from(id).map_or(NOBODY, u32::from)) {

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use parking_lot::Mutex;
 
 use super::channel::Channel;
-use super::{Job, Plan, Proceed, Report, SPAWNER_ARGUMENT, View};
+use super::{Job, Plan, Proceed, Report, SPAWNER_ARGUMENT, Visited};
 use crate::disk::Disk;
 use crate::users::subordinate::{self, Subordinate};
 use crate::{Context, Process};
@@ -48,8 +48,13 @@ impl Spawner {
     }
 
     /// Gives the reply of the [`super::Visitor`]. It alone has `pipe` from then on, so the other end sees when it has gone.
-    pub fn visit(&self, view: View, task: String, pipe: OwnedFd) -> io::Result<String> {
-        let reports = self.submit(&Job::Visit { view, task }, &[pipe.as_fd()])?;
+    pub fn visit(&self, root: Visited, task: String, pipe: OwnedFd) -> io::Result<String> {
+        let reports = match root {
+            Visited::Layers(view) => self.submit(&Job::Visit { view: Some(view), task }, &[pipe.as_fd()])?,
+            Visited::Folder(folder) => {
+                self.submit(&Job::Visit { view: None, task }, &[pipe.as_fd(), folder.as_fd()])?
+            }
+        };
         drop(pipe);
         match reports.receive()?.ok_or_else(|| io::Error::other("the process that reads layers ended"))? {
             (Report::Replied(reply), _) => Ok(reply),

@@ -18,7 +18,7 @@ use std::path::PathBuf;
 pub use client::{Spawner, Starting};
 use serde::{Deserialize, Serialize};
 pub use service::spawner_main;
-pub use view::{View, Visitor};
+pub use view::{View, Visited, Visitor};
 
 use crate::RootPlan;
 use crate::cgroup::{Caps, Cgroup};
@@ -71,9 +71,9 @@ enum Job {
     /// Comes with the agent's program and listener too.
     Start(Box<Plan>),
     RemoveTree(PathBuf),
-    /// Comes with a pipe too.
+    /// Comes with a pipe too; and without a view, with a folder.
     Visit {
-        view: View,
+        view: Option<View>,
         task: String,
     },
 }

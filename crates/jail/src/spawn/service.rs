@@ -56,9 +56,14 @@ fn serve(jobs: &Channel, visitor: Visitor) -> io::Result<()> {
                 // SAFETY: the spawner has one thread.
                 unsafe { clone_process(0, None, remove) }.map(drop)
             }
-            (Job::Visit { view, task }, Some(pipe), _) => {
+            (Job::Visit { view, task }, Some(pipe), folder) => {
                 let visit = || {
-                    let reply = view.visit(is_host_root, || visitor(&task, pipe.into()));
+                    let work = || visitor(&task, pipe.into());
+                    let reply = match (view, folder) {
+                        (Some(view), _) => view.visit(is_host_root, work),
+                        (None, Some(folder)) => crate::additions::within(folder, work),
+                        (None, None) => Err(io::Error::other("a visit lacks its root")),
+                    };
                     let _ = reports.send(&reply.map_or_else(|error| Report::from(&error), Report::Replied), &[]);
                 };
                 // SAFETY: the spawner has one thread.

@@ -2,13 +2,20 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::PathBuf;
 
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount_change, unmount};
 use serde::{Deserialize, Serialize};
 
+use crate::additions::within;
 use crate::{Context, mounts};
+
+/// The root of a visit.
+pub enum Visited {
+    Layers(View),
+    Folder(OwnedFd),
+}
 
 /// Takes its task and a pipe, and gives its reply. It must run no program, and follow no path but from the root.
 pub type Visitor = fn(&str, File) -> io::Result<String>;
@@ -31,7 +38,7 @@ impl View {
         let [upper, scratch, merged] = ["files", "work", "merged"].map(|name| self.draft.join(name));
         fs::create_dir(&upper)?;
         if self.layers.is_empty() {
-            return within(&upper, work);
+            return within(File::open(&upper)?.into(), work);
         }
         fs::create_dir(&scratch).and_then(|()| fs::create_dir(&merged))?;
         // By their descriptors' numbers, since all the options must fit one page.
@@ -43,15 +50,7 @@ impl View {
         let options =
             format!("lowerdir={lower},upperdir={},workdir={},index=off,metacopy=off,{features}", names[0], names[1]);
         mounts::filesystem("overlay", &merged, MountFlags::NODEV | MountFlags::NOEXEC, &options)?;
-        let reply = within(&merged, work);
+        let reply = within(File::open(&merged)?.into(), work);
         unmount(&merged, UnmountFlags::empty()).context("unmount the layers").and(reply)
     }
-}
-
-fn within(root: &Path, work: impl FnOnce() -> io::Result<String>) -> io::Result<String> {
-    let outside = File::open("/")?;
-    std::os::unix::fs::chroot(root).and_then(|()| std::env::set_current_dir("/")).context("enter the layers")?;
-    let reply = work();
-    rustix::process::fchdir(outside).and_then(|()| rustix::process::chroot("."))?;
-    reply
 }

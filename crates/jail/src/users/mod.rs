@@ -46,11 +46,12 @@ impl IdMap {
         }
     }
 
-    /// The id of `user`, as the spawner sees it.
-    pub(crate) fn user(self) -> u32 {
-        match self {
-            Self::Range(base) => base + USER,
-            Self::Subordinate | Self::Single(..) => 0,
+    /// A sandbox's id, as the spawner sees it.
+    pub(crate) fn outside(self, id: u16) -> u32 {
+        match (self, u32::from(id)) {
+            (Self::Range(base), id) => base + id,
+            (Self::Subordinate, USER) | (Self::Single(..), _) => 0,
+            (Self::Subordinate, id) => id + u32::from(id < USER),
         }
     }
 }

@@ -33,11 +33,22 @@ pub(crate) fn parse(text: &str) -> Result<Policy> {
         table::at(text, error.span().unwrap_or_default(), Error::invalid(message, hint))
     })?;
     let top = Table::top(text, top.get_ref());
-    let top =
-        top.only(&["network", "groups", "tiers", "templates", "limits", "ports", "files", "commands", "tools"])?;
+    let top = top.only(&[
+        "network",
+        "groups",
+        "tiers",
+        "templates",
+        "signed_by",
+        "limits",
+        "ports",
+        "files",
+        "commands",
+        "tools",
+    ])?;
     let mut policy = Policy {
         tiers: top.filled_list("tiers", keyword)?,
         templates: top.filled_list("templates", words)?,
+        signed_by: top.filled_list("signed_by", |text| text.parse().map_err(String::from))?,
         limits: top.table("limits")?.map(limits).transpose()?.unwrap_or_default(),
         files: top.table("files")?.map(files).transpose()?.unwrap_or_default(),
         commands: top.tables("commands")?.into_iter().map(command).collect::<Result<_>>()?,

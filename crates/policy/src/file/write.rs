@@ -42,7 +42,14 @@ pub fn policy(policy: &Policy) -> String {
     let names: Vec<String> = policy.groups.keys().map(string).collect();
     let groups = names.iter().zip(policy.groups.values()).map(|(name, members)| (name.as_str(), Some(list(members))));
     let mut sections = vec![
-        section("", [("tiers", policy.tiers.as_ref().map(list)), ("templates", policy.templates.as_ref().map(list))]),
+        section(
+            "",
+            [
+                ("tiers", policy.tiers.as_ref().map(list)),
+                ("templates", policy.templates.as_ref().map(list)),
+                ("signed_by", policy.signed_by.as_ref().map(list)),
+            ],
+        ),
         section("[limits]\n", limits),
         section("[ports]\n", [("exposed", exposed), ("public", public)]),
         section("[files]\n", [("read_only", some(&policy.files.read_only)), ("hidden", some(&policy.files.hidden))]),

@@ -18,13 +18,14 @@ pub use diagnosis::{Check, Verdict, diagnose};
 use host::Host;
 use parking_lot::Mutex;
 pub use remedy::mend;
+use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use stockade_jail::cgroup::Cgroup;
 use stockade_jail::disk::{Blank, Disk};
 use stockade_jail::users::{IdMap, Range, Ranges};
 use stockade_jail::{Context, LAYERS, Process, Spawner, sealed_program};
 
-use crate::{Capabilities, Machine, Runtime, Sockets, Spec, View, WORKSPACE};
+use crate::{Capabilities, Machine, Runtime, Sockets, Spec, Visited, WORKSPACE};
 
 const GUEST: &[u8] = include_bytes!(env!("STOCKADE_GUEST"));
 
@@ -95,6 +96,14 @@ impl Machine for Running {
 fn at_socket<T>(dir: &Path, act: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
     let dir = File::open(dir)?;
     act(format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()))
+}
+
+/// Their folder, which is good while the disk is held. The guest sees only what is below each `upper`, so the way
+/// there is not its to change.
+fn writable_layers(dir: &Path) -> io::Result<(Option<Disk>, PathBuf)> {
+    let disk = Disk::exists(dir).then(|| Disk::adopt(dir).or_else(|_| Disk::open(dir))).transpose()?;
+    let top = disk.as_ref().map_or(dir.join("disk"), |it| format!("/proc/self/fd/{}", it.as_fd().as_raw_fd()).into());
+    Ok((disk, top.join(LAYERS)))
 }
 
 impl Container {
@@ -208,8 +217,17 @@ impl Runtime for Container {
         self.remove_tree(dir)
     }
 
-    fn visit(&self, view: View, task: String, pipe: OwnedFd) -> io::Result<String> {
-        self.spawner.visit(view, task, pipe)
+    fn harvest(&self, dir: &Path, machine: Option<Box<dyn Machine>>, overlays: &[String]) -> io::Result<Vec<OwnedFd>> {
+        // Taken first, so that the disk stays mounted and what was written stays in memory.
+        let (_disk, layers) = writable_layers(dir)?;
+        self.end(dir, machine, true)?;
+        let open =
+            |name| rustix::fs::open(layers.join(name).join("upper"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        overlays.iter().map(|name| Ok(open(name)?)).collect()
+    }
+
+    fn visit(&self, root: Visited, task: String, pipe: OwnedFd) -> io::Result<String> {
+        self.spawner.visit(root, task, pipe)
     }
 
     fn remove_tree(&self, path: &Path) -> io::Result<()> {
@@ -217,11 +235,8 @@ impl Runtime for Container {
     }
 
     fn workspace_changed(&self, dir: &Path) -> io::Result<bool> {
-        let disk = Disk::exists(dir).then(|| Disk::adopt(dir).or_else(|_| Disk::open(dir))).transpose()?;
-        let top =
-            disk.as_ref().map_or(dir.join("disk"), |disk| format!("/proc/self/fd/{}", disk.as_fd().as_raw_fd()).into());
-        // The guest sees only what is below `upper`, so this path is not its to change.
-        let mut written = fs::read_dir(top.join(LAYERS).join(WORKSPACE).join("upper"))?;
+        let (_disk, layers) = writable_layers(dir)?;
+        let mut written = fs::read_dir(layers.join(WORKSPACE).join("upper"))?;
         Ok(written.any(|entry| !entry.is_ok_and(|entry| stockade_jail::is_stand_in(&entry.path()))))
     }
 }

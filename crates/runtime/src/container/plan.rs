@@ -65,6 +65,8 @@ pub fn draw(host: &Host, dir: &Path, scratch: &Path, spec: &Spec, range: Option<
         root: RootPlan {
             overlays: spec.overlays.clone(),
             protected: spec.protected.clone(),
+            additions: spec.additions.clone(),
+            is_harvested: spec.is_harvested,
             shared_memory_mib: (spec.caps.memory_bytes >> 21).max(1),
         },
         handles,

@@ -60,6 +60,8 @@ use super::{
         identity::token,
         templates::list,
         templates::import,
+        templates::change,
+        templates::build,
         templates::delete,
         templates::pull,
         templates::prune,

@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use futures_util::stream::{BoxStream, StreamExt};
 use serde::Deserialize;
-use stockade_api::{InProject, Page, Pruned, PullRequest, Template, TemplateEvent};
+use stockade_api::{BuildRequest, InProject, Page, Pruned, PullRequest, Template, TemplateEvent, TemplateSettings};
 use utoipa::IntoParams;
 
 use super::extract::{Authenticated, Object, Path, Query, upload};
@@ -49,6 +49,37 @@ pub async fn import(
     Ok(Json(control.import_template(caller, at, name, upload(body)).await?))
 }
 
+/// Change a template's start command, ready command or warm pool
+#[utoipa::path(
+    patch, path = "/templates/{name}", operation_id = "change_template", params(OfTemplate, InProject),
+    request_body = TemplateSettings,
+    responses((status = 200, description = "Sandboxes that exist keep what they had", body = Template)),
+)]
+pub async fn change(
+    Authenticated(control, caller): Authenticated,
+    Path(OfTemplate { name }): Path<OfTemplate>,
+    Query(at): Query<InProject>,
+    Object(settings): Object<TemplateSettings>,
+) -> Reply<Json<Template>> {
+    Ok(Json(control.change_template(caller, at, name, settings).await?))
+}
+
+/// Build a template from a Dockerfile
+#[utoipa::path(
+    post, path = "/images/build", operation_id = "build_image", params(InProject), request_body = BuildRequest,
+    responses((
+        status = 200, description = "One event a line. Leaving ends the build, and keeps its finished steps",
+        body = TemplateEvent, content_type = "application/x-ndjson",
+    )),
+)]
+pub async fn build(
+    Authenticated(control, caller): Authenticated,
+    Query(at): Query<InProject>,
+    Object(request): Object<BuildRequest>,
+) -> Reply<Response> {
+    Ok(lines(control.build_template(caller, at, request).await?))
+}
+
 /// Remove a template
 #[utoipa::path(
     delete, path = "/templates/{name}", operation_id = "delete_template", params(OfTemplate, InProject),
@@ -76,7 +107,7 @@ pub async fn pull(
     Ok(lines(control.pull_template(caller, at, request)?))
 }
 
-/// Remove the cached images that no sandbox has, and free what nothing needs
+/// Remove the cached images that no sandbox has and the cache of builds, and free what nothing needs
 #[utoipa::path(
     post, path = "/images/prune", operation_id = "prune_images", params(InProject),
     responses((status = 200, description = "What went", body = Pruned)),

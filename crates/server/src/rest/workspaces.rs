@@ -2,7 +2,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use serde::Deserialize;
-use stockade_api::{Workspace, WorkspaceId};
+use stockade_api::{InProject, Name, Workspace, WorkspaceId};
 use utoipa::IntoParams;
 
 use super::extract::{Authenticated, Query, upload};
@@ -17,6 +17,8 @@ pub struct Layering {
     base: Option<WorkspaceId>,
     /// The disk of the sandbox that it is for, which bounds its size. By default the server's default.
     disk_mib: Option<u64>,
+    /// For the administrator: the project to put it in.
+    project: Option<Name>,
 }
 
 /// Upload a folder as a tar archive, for a sandbox's `workspace`
@@ -27,8 +29,11 @@ pub struct Layering {
 )]
 pub async fn add_workspace(
     Authenticated(control, caller): Authenticated,
-    Query(Layering { base, disk_mib }): Query<Layering>,
+    Query(Layering { base, disk_mib, project }): Query<Layering>,
     body: Body,
 ) -> Reply<(StatusCode, Json<Workspace>)> {
-    Ok((StatusCode::CREATED, Json(control.add_workspace(caller, base, disk_mib, upload(body)).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(control.add_workspace(caller, InProject { project }, base, disk_mib, upload(body)).await?),
+    ))
 }

@@ -40,6 +40,11 @@ impl Guest {
         Ok(Self { link: link.ok_or_else(|| ended(&id))?, id, defaults })
     }
 
+    /// The template's.
+    pub fn env(&self) -> BTreeMap<String, String> {
+        self.defaults.env.clone()
+    }
+
     pub async fn is_busy(&self) -> bool {
         self.link.has_streams() || matches!(self.link.ask(&Request::Activity).await, Ok(Event::Activity { busy: true }))
     }

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use stockade_api::{Error, Result};
 use stockade_image::inside::{Fitting, Task};
-use stockade_image::{Digest, bad_image};
+use stockade_image::{DEFAULT_PATH, Digest, bad_image};
+use stockade_runtime::Overlay;
 
 use super::{Hold, Images, failed, read};
 use crate::template::{etc, trust};
 
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const IDS: &str = "user.json";
 
 pub struct Fitted {
@@ -22,6 +22,8 @@ pub struct Fitted {
     /// The uid and gid of that.
     pub ids: (u32, u32),
     pub workdir: Option<String>,
+    /// Only an image for a build's `RUN` has these.
+    pub caches: Option<Vec<Overlay>>,
     _hold: Hold,
 }
 
@@ -30,16 +32,16 @@ impl Images {
     pub fn fitted(&self, id: &Digest) -> Result<Fitted> {
         let (_hold, record) = (self.hold(id), self.record(id)?);
         let user = record.settings.user.unwrap_or_else(|| "root".into());
-        let name = Digest::of(
-            serde_json::to_vec(&self.fittings(record.settings.workdir.as_deref(), "")).map_err(Error::internal)?,
-        );
+        let targets = record.caches.iter().flatten().map(|cache| &cache.mount.target);
+        let folders: Vec<&String> = record.settings.workdir.iter().chain(targets).collect();
+        let name = Digest::of(serde_json::to_vec(&self.fittings(&folders, "")).map_err(Error::internal)?);
         let dir = self.record_dir(id).join(format!("fitted-{:.16}", name.digits()));
         let turn = (!dir.exists()).then(|| self.fitting.lock());
         if turn.is_some() && !dir.exists() {
-            let fittings = self.fittings(record.settings.workdir.as_deref(), &trust::host_roots());
+            let fittings = self.fittings(&folders, &trust::host_roots());
             let (draft, task) = (self.draft()?, Task::Fit { owners: self.owners, user: user.clone() });
             let json = serde_json::to_vec(&fittings).map_err(Error::internal)?;
-            let ids: Option<(u32, u32)> = self
+            let ((), ids): (_, Option<(u32, u32)>) = self
                 .write_layer(&record.layers, &draft, &task, |mut pipe| Ok(pipe.write_all(&json).unwrap_or_default()))?;
             let ids = ids
                 .ok_or_else(|| bad_image(format_args!("its user `{user}` is not in its /etc/passwd or /etc/group")))?;
@@ -49,7 +51,7 @@ impl Images {
         }
         let own = record.layers.iter().rev().map(|key| self.layer_dir(key));
         let layers = [dir.clone()].into_iter().chain(own).map(|dir| dir.join("files")).collect();
-        let mut env: BTreeMap<String, String> = [("PATH", PATH)]
+        let mut env: BTreeMap<String, String> = [("PATH", DEFAULT_PATH)]
             .into_iter()
             .chain(trust::VARIABLES)
             .map(|(name, value)| (name.into(), value.into()))
@@ -65,12 +67,15 @@ impl Images {
             user,
             ids: read(&dir.join(IDS)).map_err(failed)?,
             workdir: record.settings.workdir,
+            caches: record
+                .caches
+                .map(|all| all.iter().enumerate().map(|(index, it)| self.overlay(index, it)).collect()),
             _hold,
         })
     }
 
     /// An image with no roots of its own gets the host's.
-    fn fittings(&self, workdir: Option<&str>, host_roots: &str) -> Vec<Fitting> {
+    fn fittings(&self, folders: &[&String], host_roots: &str) -> Vec<Fitting> {
         let append = |path: &str, text: &str, otherwise: Option<&str>| Fitting::Append {
             path: path.into(),
             text: text.into(),
@@ -78,7 +83,7 @@ impl Images {
         };
         let mut fittings = Vec::from(["/dev", "/proc", "/sys"].map(|path| Fitting::MountPoint(path.into())));
         fittings.push(Fitting::Folder { path: "/tmp".into(), mode: 0o1777 });
-        fittings.extend(workdir.map(|path| Fitting::Folder { path: path.into(), mode: 0o755 }));
+        fittings.extend(folders.iter().map(|path| Fitting::Folder { path: path.into(), mode: 0o755 }));
         fittings.extend(
             etc::network_files().map(|(name, text)| Fitting::File { path: format!("/etc/{name}").into(), text }),
         );

@@ -2,13 +2,16 @@
 //!
 //! `layers/KEY/files` is a layer as overlayfs takes it. `records/ID/image.json` lists an image's layers. Both are made
 //! in `drafts` and flushed before they get their names, so a name always promises the whole.
+//! `steps/PROJECT/KEY` has the id of the image that a step of a build gave.
 
 mod fitted;
 mod import;
 mod layers;
 mod pull;
+mod steps;
+mod sweep;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::{fs, io};
@@ -17,12 +20,14 @@ pub use fitted::Fitted;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+pub use steps::{CacheMount, Made, Making, Step, Taken};
 use stockade_api::{Code, Error, Result, random_hex};
 use stockade_image::inside::{Owners, Usage};
-use stockade_image::{Digest, Registries, Settings};
+use stockade_image::{Digest, Registries, Settings, Signature};
 use stockade_runtime::{Ids, Runtime};
+pub use sweep::{Forget, Swept};
 
-use crate::{Image, Swept, space};
+use crate::{Image, space};
 
 const VERSION: u32 = 1;
 const RECORD: &str = "image.json";
@@ -62,6 +67,9 @@ struct Record {
     /// Lowest first.
     layers: Vec<Digest>,
     settings: Settings,
+    /// Only an image for a build's `RUN` has these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    caches: Option<Vec<steps::Cache>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,7 +108,7 @@ impl Images {
         if fs::read_dir(dir.join("drafts")).is_ok_and(|mut left| left.next().is_some()) {
             runtime.remove_tree(&dir.join("drafts"))?;
         }
-        ["drafts", "layers", "records"].iter().try_for_each(|folder| fs::create_dir_all(dir.join(folder)))?;
+        ["drafts", "layers", "records", "steps"].iter().try_for_each(|folder| fs::create_dir_all(dir.join(folder)))?;
         let owners = match runtime.capabilities().ids {
             Ids::OwnRange => Owners::Exact,
             Ids::Subordinate => Owners::Shifted,
@@ -115,32 +123,6 @@ impl Images {
         if let Some(at) = unsettled.iter().position(|(new, _)| new == id) {
             unsettled.swap_remove(at);
         }
-    }
-
-    /// Removes the images that are neither in `keep` nor in use, and then the layers that no image has.
-    pub fn sweep(&self, keep: &BTreeSet<Digest>) -> Result<Swept> {
-        let (doomed, mut swept) = (self.draft()?, Swept::default());
-        let mut choose = || {
-            let (mut held, mut needed) = (self.held.lock(), BTreeSet::new());
-            held.retain(|_, hold| hold.strong_count() > 0);
-            for id in list(&self.dir.join("records"))? {
-                match keep.contains(&id) || held.contains_key(&id) {
-                    true => needed.extend(read::<Record>(&self.record_dir(&id).join(RECORD))?.layers),
-                    false => fs::rename(self.record_dir(&id), doomed.path.join(format!("record-{}", id.digits())))?,
-                }
-            }
-            for key in list(&self.dir.join("layers"))? {
-                let bytes = self.usage(&key).map_or(0, |usage| usage.bytes);
-                if needed.contains(&key) || held.contains_key(&key) {
-                    swept.kept_bytes += bytes;
-                } else {
-                    swept.freed_bytes += bytes;
-                    fs::rename(self.layer_dir(&key), doomed.path.join(key.digits()))?;
-                }
-            }
-            Ok(())
-        };
-        choose().map(|()| swept).map_err(|error| Error::data_io("remove unused images", &error))
     }
 
     fn hold(&self, digest: &Digest) -> Hold {
@@ -165,21 +147,38 @@ impl Images {
         }
     }
 
-    /// The image stays until it is [settled](Self::settle). Without a `digest` it is known by its id.
+    pub fn settings(&self, id: &Digest) -> Result<Settings> {
+        Ok(self.record(id)?.settings)
+    }
+
+    pub async fn signatures(&self, name: &str, digest: &Digest) -> Result<Vec<Signature>> {
+        self.settings.registries.signatures(name, digest).await
+    }
+
+    /// For an image that sandboxes will start from, which is fitted now, since that may show a fault in it.
     fn publish(&self, stack: layers::Stack, settings: Settings, digest: Option<Digest>) -> Result<Image> {
-        let (size_bytes, layers) = (stack.usage.bytes, stack.keys.clone());
-        let record = serde_json::to_vec(&Record { version: VERSION, owners: self.owners, layers, settings })
-            .map_err(Error::internal)?;
-        let (id, draft) = (Digest::of(&record), self.draft()?);
+        let image = self.store(stack, settings, None).and_then(|image| self.fit_or_settle(image))?;
+        Ok(Image { digest: digest.unwrap_or(image.digest), ..image })
+    }
+
+    fn fit_or_settle(&self, image: Image) -> Result<Image> {
+        self.fitted(&image.id).inspect_err(|_| self.settle(&image.id)).map(|_| image)
+    }
+
+    /// The image stays until it is [settled](Self::settle).
+    fn store(&self, stack: layers::Stack, settings: Settings, caches: Option<Vec<steps::Cache>>) -> Result<Image> {
+        let record = Record { version: VERSION, owners: self.owners, layers: stack.keys.clone(), settings, caches };
+        let record = serde_json::to_vec(&record).map_err(Error::internal)?;
+        let id = Digest::of(&record);
         let hold = self.hold(&id);
         if !self.record_dir(&id).exists() {
+            let draft = self.draft()?;
             fs::write(draft.path.join(RECORD), record)
                 .and_then(|()| draft.publish(&self.record_dir(&id)))
                 .map_err(failed)?;
         }
-        self.fitted(&id)?;
         self.unsettled.lock().push((id.clone(), hold));
-        Ok(Image { digest: digest.unwrap_or_else(|| id.clone()), id, size_bytes })
+        Ok(Image { digest: id.clone(), id, size_bytes: stack.usage.bytes })
     }
 
     fn usage(&self, key: &Digest) -> Option<Usage> {

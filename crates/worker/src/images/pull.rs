@@ -24,7 +24,8 @@ impl Images {
             known.iter().filter_map(|id| self.record(id).ok()).flat_map(|it| it.layers).collect();
         let (mut stack, diff_ids) = (Stack::default(), &remote.config.diff_ids);
         for diff_id in diff_ids {
-            if !trusted.contains(&self.key(stack.keys.last(), diff_id)) || !self.push_stored(&mut stack, diff_id)? {
+            let key = self.key(&stack, diff_id);
+            if !trusted.contains(&key) || !self.push_stored(&mut stack, key)? {
                 break;
             }
         }

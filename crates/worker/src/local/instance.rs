@@ -11,9 +11,11 @@ use stockade_api::{Code, Error, Limits, Result, SandboxId, random_hex};
 use stockade_policy::{Files, Grant, Packages};
 use stockade_runtime::link::Link;
 use stockade_runtime::{
-    Caps, Machine, OutputLimits, Overlay, Protected, Runtime, Sockets, Spec, Verdict, WORKSPACE, diagnose,
+    Additions, Caps, Machine, OutputLimits, Overlay, Protected, Runtime, Sockets, Spec, Top, Verdict, WORKSPACE,
+    diagnose,
 };
 
+use super::sandbox::Parts;
 use crate::images::Fitted;
 use crate::template::HostTemplate;
 use crate::workspace::Layer;
@@ -23,26 +25,29 @@ use crate::{ByteStream, blocking, space};
 const OWNER: &str = "owner";
 
 /// What an instance's filesystem has beside the template.
-#[derive(Default)]
 pub struct Fittings {
     image: Option<Arc<Fitted>>,
     workspace: Option<PathBuf>,
     packages: Packages,
     protected: Protected,
+    additions: Additions,
 }
 
 impl Fittings {
-    pub fn new(image: Option<Arc<Fitted>>, workspace: Option<&Layer>, grant: &Grant) -> Self {
+    pub fn new(parts: &Parts, grant: &Grant, additions: Additions) -> Self {
         let Files { read_only, hidden } = grant.files();
         let mut packages = grant.used_packages();
         packages.retain(|_, sources| !sources.files.is_empty());
-        Self { image, workspace: workspace.map(Layer::files), packages, protected: Protected { read_only, hidden } }
+        // An image has apt sources of its own.
+        packages.retain(|group, _| group != "apt" || parts.image.is_none());
+        let (image, workspace) = (parts.image.clone(), parts.workspace.as_ref().map(Layer::files));
+        Self { image, workspace, packages, protected: Protected { read_only, hidden }, additions }
     }
 
-    /// Whether one from the pool would do.
+    /// Whether one from its template's pool would do.
     pub fn is_empty(&self) -> bool {
-        let Self { image, workspace, packages, protected } = self;
-        image.is_none()
+        let Self { image: _, workspace, packages, protected, additions } = self;
+        *additions == Additions::default()
             && workspace.is_none()
             && packages.is_empty()
             && protected.read_only.is_empty()
@@ -108,21 +113,22 @@ impl Factory {
     }
 
     fn start(&self, dir: &Path, limits: Limits, fittings: Fittings) -> io::Result<Box<dyn Machine>> {
-        let Fittings { image, workspace, packages, protected } = fittings;
+        let Fittings { image, workspace, packages, protected, additions } = fittings;
         fs::create_dir_all(dir)?;
         let mut overlays = match &image {
             Some(image) => {
                 let layers =
-                    [self.template.layers_over_image(workspace.is_some(), packages)?, image.layers.clone()].concat();
-                vec![Overlay { name: "root".into(), layers, for_user: false, over_host: false }]
+                    [self.template.layers_over_image(workspace.is_some(), &packages)?, image.layers.clone()].concat();
+                let root = Overlay { name: "root".into(), layers, ..Overlay::default() };
+                [root].into_iter().chain(image.caches.iter().flatten().cloned()).collect()
             }
             None => self.template.overlays(workspace.is_some(), &packages)?,
         };
         overlays.extend(workspace.map(|files| Overlay {
             name: WORKSPACE.into(),
             layers: vec![files],
-            for_user: true,
-            over_host: false,
+            top: Some(Top { uid: 1000, gid: 1000, mode: 0o755 }),
+            ..Overlay::default()
         }));
         let caps = Caps { cpus: limits.cpus, memory_bytes: limits.memory_mib << 20, pids: limits.pids };
         self.runtime.start(
@@ -130,6 +136,8 @@ impl Factory {
             &Spec {
                 overlays,
                 protected,
+                additions,
+                is_harvested: image.as_ref().is_some_and(|image| image.caches.is_some()),
                 only_ids: image.map(|image| image.ids),
                 caps,
                 disk_mib: limits.disk_mib,
@@ -223,6 +231,12 @@ impl Instance {
         let machine = self.let_go();
         let stopped = self.with_factory(|factory, dir| factory.runtime.stop(dir, machine)).await?;
         stopped.map_err(|error| Error::data_io("stop the sandbox", &error))
+    }
+
+    pub async fn harvest(&self, overlays: Vec<String>) -> Result<Vec<std::os::fd::OwnedFd>> {
+        let machine = self.let_go();
+        let written = self.with_factory(move |factory, dir| factory.runtime.harvest(dir, machine, &overlays)).await?;
+        written.map_err(|error| Error::data_io("read what the step wrote", &error))
     }
 
     pub async fn remove(&self) -> Result<()> {

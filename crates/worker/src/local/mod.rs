@@ -1,13 +1,15 @@
 //! The worker for this host.
 
 mod admission;
+mod images;
 mod instance;
 mod network;
 mod overcommit;
 mod pool;
 mod sandbox;
+mod startup;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
@@ -16,8 +18,8 @@ use std::{fs, io};
 
 use admission::Admission;
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
-use futures_util::{FutureExt, TryStreamExt};
 use instance::{Factory, Fittings, Instance};
 use network::Network;
 use parking_lot::Mutex;
@@ -29,8 +31,8 @@ use stockade_egress::{Authority, Outside, Overseer, Surroundings};
 use stockade_policy::{Grant, Sources};
 use stockade_runtime::{Container, OutputLimits, Runtime};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio_util::io::{StreamReader, SyncIoBridge};
 
+use crate::gpus::Gpus;
 use crate::guest::Guest;
 use crate::images::{Fitted, ImageSettings, Images};
 use crate::interpreter::Interpreters;
@@ -38,7 +40,7 @@ use crate::packages::PackageTools;
 use crate::template::HostTemplate;
 use crate::workspace::{Layer, Workspaces};
 use crate::{Blueprint, ByteStream, Cell, Command, Connection, Content, Events, FileRequest, Offer, Presence};
-use crate::{Digest, Image, Progress, Swept, Upload, Worker, blocking, space};
+use crate::{GpuSettings, ImageStore, Launch, Startup, Upload, Warm, Worker, blocking, space};
 
 const REPORT_TRAFFIC_EVERY: Duration = Duration::from_secs(1);
 
@@ -55,6 +57,7 @@ pub struct Settings {
     pub outside: Arc<Outside>,
     pub authority: Authority,
     pub images: ImageSettings,
+    pub gpus: GpuSettings,
 }
 
 pub struct LocalWorker {
@@ -62,6 +65,9 @@ pub struct LocalWorker {
     factory: Arc<Factory>,
     admission: Admission,
     pool: Pool,
+    pool_limits: Limits,
+    warm: Mutex<Vec<(Warm, Pool)>>,
+    gpus: Gpus,
     workspaces: Arc<Workspaces>,
     images: Arc<Images>,
     sandboxes: Arc<Sandboxes>,
@@ -92,7 +98,7 @@ impl LocalWorker {
         let offer = Offer {
             worker: "local".into(),
             tiers: vec![Tier::Container],
-
+            gpus: settings.gpus.devices.clone(),
             unenforced: limits.filter(|(_, enforced)| !enforced).map(|(limit, _)| limit).collect(),
             largest: largest_limits(data_dir).map_err(failed)?,
         };
@@ -109,7 +115,10 @@ impl LocalWorker {
         Ok(Self {
             offer,
             admission: Admission::new(settings.max_running, settings.max_waiting),
-            pool: Pool::new(factory.clone(), settings.pool, settings.pool_limits),
+            pool: Pool::new(factory.clone(), settings.pool, settings.pool_limits, None, Startup::default()),
+            pool_limits: settings.pool_limits,
+            warm: Mutex::default(),
+            gpus: Gpus::new(settings.gpus)?,
             workspaces: Arc::new(
                 Workspaces::open(data_dir.join("workspaces"), able.layer_user, headroom).map_err(failed)?,
             ),
@@ -140,7 +149,9 @@ impl LocalWorker {
         slot: Option<OwnedSemaphorePermit>,
     ) {
         instance.limit_growth_at_first();
-        let (id, defaults) = (blueprint.id.clone(), parts.defaults(&blueprint, &self.factory.template).into());
+        let mut defaults = parts.defaults(&self.factory.template);
+        defaults.env.extend(self.gpus.edits(&blueprint.gpus).unwrap_or_default().env);
+        let (id, defaults) = (blueprint.id.clone(), defaults.into());
         let (slot, interpreters, is_restarted) = (Mutex::new(slot), Interpreters::default(), false.into());
         self.sandboxes.lock().insert(
             id,
@@ -163,6 +174,14 @@ impl LocalWorker {
     async fn image(&self, blueprint: &Blueprint) -> Result<Option<Arc<Fitted>>> {
         let (Some(id), images) = (blueprint.image.clone(), self.images.clone()) else { return Ok(None) };
         blocking(move || images.fitted(&id)).await?.map(|fitted| Some(fitted.into()))
+    }
+
+    fn pool_for(&self, blueprint: &Blueprint, launch: &Launch) -> Option<Pool> {
+        let Some(image) = &blueprint.image else { return Some(self.pool.clone()) };
+        let fits = |it: &Warm| {
+            it.image == *image && it.startup == launch.startup && !(launch.needs_env && it.startup.start.is_some())
+        };
+        self.warm.lock().iter().find(|(warm, _)| fits(warm)).map(|(_, pool)| pool.clone())
     }
 
     async fn recover(&self, dir: PathBuf, blueprint: Option<Blueprint>) -> Option<(SandboxId, Presence)> {
@@ -249,7 +268,7 @@ impl Worker for LocalWorker {
         Ok(found)
     }
 
-    async fn create(&self, mut blueprint: Blueprint) -> Result<()> {
+    async fn create(&self, mut blueprint: Blueprint, launch: Launch) -> Result<()> {
         let slot = self.admission.slot()?;
         self.factory.require_space()?;
         let workspace = self.layer(&blueprint)?;
@@ -259,9 +278,15 @@ impl Worker for LocalWorker {
             return Err(Error::new(Code::TooLarge, message, "raise `disk_mib`, or leave files out with .gitignore"));
         }
         let parts = Parts { image: self.image(&blueprint).await?, workspace };
-        let fittings = Fittings::new(parts.image.clone(), parts.workspace.as_ref(), &blueprint.grant);
+        let (id, edits) = (blueprint.id.clone(), self.gpus.edits(&blueprint.gpus)?);
+        let fittings = Fittings::new(&parts, &blueprint.grant, edits.additions);
         let network = self.network(&mut blueprint)?;
-        let instance = match fittings.is_empty().then(|| self.pool.take(&blueprint.limits)).flatten() {
+        let warm = match self.pool_for(&blueprint, &launch).filter(|_| fittings.is_empty()) {
+            Some(pool) => pool.take(&blueprint.limits).await,
+            None => None,
+        };
+        let is_warm = warm.is_some();
+        let instance = match warm {
             Some(instance) => instance,
             None => {
                 let _turn = self.admission.turn().await?;
@@ -274,6 +299,9 @@ impl Worker for LocalWorker {
             return Err(error);
         }
         self.insert(instance, network, blueprint, parts, Some(slot));
+        if !is_warm && let Err(error) = self.find(&id)?.launch(&launch, edits.library_folders.as_deref()).await {
+            return self.delete(&id).await.and(Err(error));
+        }
         Ok(())
     }
 
@@ -297,13 +325,14 @@ impl Worker for LocalWorker {
         Ok(())
     }
 
-    async fn start(&self, id: &SandboxId) -> Result<()> {
+    async fn start(&self, id: &SandboxId, launch: Launch) -> Result<()> {
         // A stop that failed may have left it running.
         self.stop(id).await?;
         let sandbox = self.find(id)?;
-        let (slot, _turn) = (self.admission.slot()?, self.admission.turn().await?);
-        let image = self.image(&sandbox.blueprint).await?;
-        let fittings = Fittings::new(image, self.layer(&sandbox.blueprint)?.as_ref(), &sandbox.network.grant.lock());
+        let (slot, turn) = (self.admission.slot()?, self.admission.turn().await?);
+        let parts = Parts { image: self.image(&sandbox.blueprint).await?, workspace: self.layer(&sandbox.blueprint)? };
+        let edits = self.gpus.edits(&sandbox.blueprint.gpus)?;
+        let fittings = Fittings::new(&parts, &sandbox.network.grant.lock(), edits.additions);
         let started = sandbox.instance.start(sandbox.blueprint.limits, fittings).await;
         if let Err(error) = started.and_then(|()| sandbox.network.open(&sandbox.instance)) {
             sandbox.instance.stop().await?;
@@ -312,6 +341,10 @@ impl Worker for LocalWorker {
         sandbox.instance.limit_growth_at_first();
         *sandbox.slot.lock() = Some(slot);
         sandbox.is_restarted.store(true, Ordering::Relaxed);
+        drop(turn);
+        if let Err(error) = sandbox.launch(&launch, edits.library_folders.as_deref()).await {
+            tracing::warn!(sandbox = id.as_str(), code = ?error.code, "a sandbox has woken, and is not ready");
+        }
         Ok(())
     }
 
@@ -408,28 +441,29 @@ impl Worker for LocalWorker {
         self.workspaces.clone().add(upload, archive).await
     }
 
-    async fn import_image(&self, archive: ByteStream) -> Result<Image> {
-        let (images, archive) =
-            (self.images.clone(), SyncIoBridge::new(StreamReader::new(archive.map_err(io::Error::other))));
-        blocking(move || images.import(archive)).await?
+    fn images(&self) -> &dyn ImageStore {
+        self
     }
 
-    async fn pull_image(&self, name: String, known: Vec<Digest>, progress: Progress) -> Result<Image> {
-        self.images.clone().pull(name, known, progress).await
-    }
-
-    async fn settle_image(&self, id: &Digest) {
-        self.images.settle(id);
-    }
-
-    async fn sweep_images(&self, mut keep: BTreeSet<Digest>) -> Result<Swept> {
-        keep.extend(self.sandboxes.lock().values().filter_map(|sandbox| sandbox.blueprint.image.clone()));
-        let images = self.images.clone();
-        blocking(move || images.sweep(&keep)).await?
+    async fn keep_warm(&self, wanted: Vec<Warm>) {
+        let old: Vec<_> = self.warm.lock().extract_if(.., |(warm, _)| !wanted.contains(warm)).collect();
+        join_all(old.iter().map(|(_, pool)| pool.drain())).await;
+        for warm in wanted.into_iter().filter(|warm| self.warm.lock().iter().all(|(kept, _)| kept != warm)) {
+            let (images, id) = (self.images.clone(), warm.image.clone());
+            match blocking(move || images.fitted(&id)).await.flatten() {
+                Ok(image) => {
+                    let (factory, image) = (self.factory.clone(), Some(image.into()));
+                    let pool = Pool::new(factory, warm.size, self.pool_limits, image, warm.startup.clone());
+                    pool.start();
+                    self.warm.lock().push((warm, pool));
+                }
+                Err(error) => tracing::warn!(%error, "cannot keep a template warm"),
+            }
+        }
     }
 
     async fn shut_down(&self) {
-        self.pool.drain().await;
+        tokio::join!(self.pool.drain(), self.keep_warm(Vec::new()));
         report_traffic(&self.sandboxes).await;
         // If someone has removed the data directory, no later server could find these.
         let stranded: Vec<_> = self.sandboxes.lock().values().filter(|it| !it.instance.exists()).cloned().collect();

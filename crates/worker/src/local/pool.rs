@@ -6,12 +6,17 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use stockade_api::Limits;
+use stockade_api::{Limits, Result, SandboxId};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::instance::{Factory, Fittings, Instance};
+use super::sandbox::Parts;
+use super::startup;
+use crate::Startup;
+use crate::guest::Guest;
+use crate::images::Fitted;
 
 /// A refill waits this long, so that it does not compete with the first command of the sandbox just taken.
 const COURTESY: Duration = Duration::from_millis(5);
@@ -24,6 +29,9 @@ struct Shared {
     factory: Arc<Factory>,
     size: usize,
     limits: Limits,
+    /// Without one, it has the `host` template.
+    image: Option<Arc<Fitted>>,
+    startup: Startup,
     ready: Mutex<VecDeque<Instance>>,
     taken: Notify,
     closing: CancellationToken,
@@ -31,23 +39,33 @@ struct Shared {
 }
 
 impl Pool {
-    pub fn new(factory: Arc<Factory>, size: usize, limits: Limits) -> Self {
+    pub fn new(
+        factory: Arc<Factory>,
+        size: usize,
+        limits: Limits,
+        image: Option<Arc<Fitted>>,
+        startup: Startup,
+    ) -> Self {
         let (ready, taken, closing, tasks) = Default::default();
-        Self(Arc::new(Shared { factory, size, limits, ready, taken, closing, tasks }))
+        Self(Arc::new(Shared { factory, size, limits, image, startup, ready, taken, closing, tasks }))
     }
 
     pub fn start(&self) {
         self.0.tasks.spawn(refill(self.0.clone()));
     }
 
-    pub fn take(&self, limits: &Limits) -> Option<Instance> {
+    pub async fn take(&self, limits: &Limits) -> Option<Instance> {
         if *limits != self.0.limits {
             return None;
         }
         loop {
             let instance = self.0.ready.lock().pop_front()?;
             self.0.taken.notify_one();
-            if instance.link().is_some_and(|link| !link.is_closed()) {
+            let has_failed = match self.0.startup.start.as_ref().and_then(|_| self.0.guest(&instance).ok()) {
+                Some(guest) => startup::start_failure(&guest).await.is_some(),
+                None => false,
+            };
+            if !has_failed && instance.link().is_some_and(|link| !link.is_closed()) {
                 return Some(instance);
             }
             self.0.tasks.spawn(instance.discard());
@@ -63,6 +81,29 @@ impl Pool {
     }
 }
 
+impl Shared {
+    fn parts(&self) -> Parts {
+        Parts { image: self.image.clone(), workspace: None }
+    }
+
+    fn guest(&self, instance: &Instance) -> Result<Guest> {
+        Guest::new(SandboxId::random()?, instance.link(), self.parts().defaults(&self.factory.template).into())
+    }
+
+    /// Nothing serves its network until it is taken.
+    async fn make(&self) -> Result<Instance> {
+        self.factory.require_space()?;
+        let fittings = Fittings::new(&self.parts(), &Default::default(), Default::default());
+        let instance = self.factory.create(self.limits, fittings).await?;
+        let start = async { startup::run(&self.guest(&instance)?, &self.startup, &Default::default()).await };
+        if let Some(Err(error)) = self.closing.run_until_cancelled(start).await {
+            instance.discard().await;
+            return Err(error);
+        }
+        Ok(instance)
+    }
+}
+
 async fn refill(pool: Arc<Shared>) {
     while !pool.closing.is_cancelled() {
         if pool.ready.lock().len() >= pool.size {
@@ -70,11 +111,7 @@ async fn refill(pool: Arc<Shared>) {
             tokio::time::sleep(COURTESY).await;
             continue;
         }
-        let made = async {
-            pool.factory.require_space()?;
-            pool.factory.create(pool.limits, Fittings::default()).await
-        };
-        match made.await {
+        match pool.make().await {
             Ok(instance) => pool.ready.lock().push_back(instance),
             Err(error) => {
                 tracing::warn!(%error, "cannot refill the warm pool");

@@ -11,12 +11,13 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::instance::Instance;
 use super::network::Network;
+use super::startup;
 use crate::guest::{Defaults, Guest};
 use crate::images::Fitted;
 use crate::interpreter::Interpreters;
 use crate::template::{DEFAULT_USER, HostTemplate};
 use crate::workspace::Layer;
-use crate::{Blueprint, Events};
+use crate::{Blueprint, Events, Launch};
 
 /// What it is made of. Holding these keeps them from being removed.
 pub struct Parts {
@@ -39,8 +40,8 @@ pub struct Sandbox {
 }
 
 impl Parts {
-    pub fn defaults(&self, blueprint: &Blueprint, host: &HostTemplate) -> Defaults {
-        let workspace = blueprint.workspace.as_ref().map(|_| format!("/{WORKSPACE}"));
+    pub fn defaults(&self, host: &HostTemplate) -> Defaults {
+        let workspace = self.workspace.as_ref().map(|_| format!("/{WORKSPACE}"));
         match self.image.as_deref() {
             Some(Fitted { env, user, workdir, .. }) => {
                 Defaults { env: env.clone(), user: user.clone(), folder: workspace.or(workdir.clone()) }
@@ -53,6 +54,15 @@ impl Parts {
 impl Sandbox {
     pub fn guest(&self) -> Result<Guest> {
         Guest::new(self.blueprint.id.clone(), self.instance.link(), self.defaults.clone())
+    }
+
+    /// What comes between the start of its machine and its first command.
+    pub async fn launch(&self, launch: &Launch, library_folders: Option<&[String]>) -> Result<()> {
+        let guest = self.guest()?;
+        if let Some(folders) = library_folders {
+            startup::link_libraries(&guest, folders).await;
+        }
+        startup::run(&guest, &launch.startup, &launch.env).await
     }
 
     pub fn tell_of_restart(&self, events: Events) -> Events {

@@ -71,20 +71,19 @@ impl HostTemplate {
         let Generation { dir, folders, .. } = self.generation()?;
         let mut root = self.package_layers(packages)?;
         root.extend(with_workspace.then(|| dir.join("workspace")).into_iter().chain([dir.join("root")]));
-        let root = Overlay { name: "root".into(), layers: root, for_user: false, over_host: false };
+        let root = Overlay { name: "root".into(), layers: root, ..Overlay::default() };
         let shown = folders.into_iter().map(|name| {
             let additions = (name == "usr").then(|| dir.join("usr"));
             let layers = additions.into_iter().chain([Path::new("/").join(name)]).collect();
-            Overlay { name: name.into(), layers, for_user: false, over_host: true }
+            Overlay { name: name.into(), layers, over_host: true, ..Overlay::default() }
         });
         Ok([root].into_iter().chain(shown).collect())
     }
 
-    /// What goes over an image: the mount point of a workspace, and package settings. It has apt sources of its own.
-    pub fn layers_over_image(&self, with_workspace: bool, mut packages: Packages) -> io::Result<Vec<PathBuf>> {
-        packages.remove("apt");
+    /// What goes over an image: the mount point of a workspace, and package settings.
+    pub fn layers_over_image(&self, with_workspace: bool, packages: &Packages) -> io::Result<Vec<PathBuf>> {
         let workspace = with_workspace.then(|| self.generation().map(|it| it.dir.join("workspace"))).transpose()?;
-        Ok(self.package_layers(&packages)?.into_iter().chain(workspace).collect())
+        Ok(self.package_layers(packages)?.into_iter().chain(workspace).collect())
     }
 
     /// Removes older generations, and the package settings, which are made again on demand. No sandbox may be running.

@@ -98,9 +98,19 @@ impl Workspaces {
         let turn = turns.acquire_many_owned(needed).await.map_err(Error::internal)?;
         let archive = SyncIoBridge::new(StreamReader::new(archive.map_err(io::Error::other)));
         blocking(move || {
-            let (_turn, id) = (turn, WorkspaceId::random()?);
+            let (_turn, id, mut archive) =
+                (turn, WorkspaceId::random()?, io::BufReader::with_capacity(1 << 16, archive));
+            // An upload that changes nothing is its base, so a build on it finds its steps without reading a file.
+            if let Some(id) = upload.base.clone()
+                && upload.quota_mib.is_none()
+                && io::BufRead::fill_buf(&mut archive).is_ok_and(|start| start == stockade_archive::TRAILER)
+                && let size_bytes = self.hold(&upload.project, &id)?.size_bytes
+                && size_bytes >> 20 < upload.max_mib
+            {
+                return Ok(Workspace { id, size_bytes });
+            }
             let draft = self.dir.join(DRAFTS).join(id.as_str());
-            let built = self.build(&draft, &upload, &id, io::BufReader::with_capacity(1 << 16, archive));
+            let built = self.build(&draft, &upload, &id, archive);
             let _ = remove_tree(&draft);
             self.prune_project(&self.dir.join(upload.project.as_str()), upload.quota_mib);
             built.map(|size_bytes| Workspace { id, size_bytes })

@@ -1,13 +1,17 @@
 //! Fetches an image from a registry, or from a mirror of it.
 
+mod failure;
+mod login;
+mod signatures;
+
 use std::collections::BTreeMap;
 use std::io::SeekFrom;
 use std::time::Duration;
 
-use docker_credential::{CredentialRetrievalError, DockerCredential};
-use futures_util::TryStreamExt;
+use failure::{DELAYS, Failure, UNREACHABLE, persistently};
+use futures_util::{TryFutureExt, TryStreamExt};
+use login::login;
 use oci_client::client::{BlobResponse, Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
-use oci_client::errors::OciDistributionError as Fault;
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, manifest};
 use stockade_api::{Code, Error, Result};
@@ -16,8 +20,6 @@ use tokio::io::{AsyncSeek, AsyncSeekExt, AsyncWrite, AsyncWriteExt};
 use crate::documents::{MAX_DOCUMENT, MAX_NESTING, Manifest};
 use crate::{Config, Descriptor, Digest, Hashing, bad_image};
 
-/// Before each further try, in milliseconds.
-const DELAYS: [u64; 4] = [200, 1000, 3000, 8000];
 const MEDIA_TYPES: [&str; 4] = [
     manifest::OCI_IMAGE_INDEX_MEDIA_TYPE,
     manifest::OCI_IMAGE_MEDIA_TYPE,
@@ -60,14 +62,13 @@ struct Source {
     auth: RegistryAuth,
 }
 
-/// Why one try failed.
-struct Failure {
-    error: Error,
-    may_pass: bool,
-}
-
 impl Registries {
     pub async fn find(&self, name: &str) -> Result<Remote> {
+        self.ask(name, Source::describe).await
+    }
+
+    /// Asks the image's mirrors and then its registry, until one has the answer.
+    async fn ask<T, F: Future<Output = Result<T>>>(&self, name: &str, question: impl Fn(Source) -> F) -> Result<T> {
         let reference: Reference = name.parse().map_err(|error| {
             Error::invalid(
                 format!("`{name:.200}` is not the name of an image: {error}"),
@@ -81,8 +82,8 @@ impl Registries {
         for mirror in hosts {
             let mut reference = reference.clone();
             mirror.into_iter().for_each(|host| reference.set_mirror_registry(host.clone()));
-            match self.find_at(reference).await {
-                Ok(remote) => return Ok(remote),
+            match self.source(reference).and_then(&question).await {
+                Ok(answer) => return Ok(answer),
                 Err(error) => failures.push(error),
             }
         }
@@ -93,7 +94,7 @@ impl Registries {
         Err(Error { message: format!("cannot pull {name}: {}", error.message), ..error })
     }
 
-    async fn find_at(&self, reference: Reference) -> Result<Remote> {
+    async fn source(&self, reference: Reference) -> Result<Source> {
         let host = reference.resolve_registry().to_owned();
         let auth = tokio::task::spawn_blocking({
             let (host, registry) = (host.clone(), reference.registry().to_owned());
@@ -117,9 +118,9 @@ impl Registries {
             let secure = source(ClientProtocol::Https)?;
             let is_secure =
                 !matches!(secure.manifest(None).await, Err(Failure { error, .. }) if error.hint == UNREACHABLE);
-            return if is_secure { secure } else { source(ClientProtocol::Http)? }.describe().await;
+            return if is_secure { Ok(secure) } else { source(ClientProtocol::Http) };
         }
-        source(if is_listed { ClientProtocol::Http } else { ClientProtocol::Https })?.describe().await
+        source(if is_listed { ClientProtocol::Http } else { ClientProtocol::Https })
     }
 
     fn client(&self, protocol: ClientProtocol) -> Result<Client> {
@@ -141,27 +142,6 @@ impl Registries {
     }
 }
 
-/// From Docker's configuration, by way of its credential helper if it names one, or else from Podman's.
-fn login(host: &str) -> Result<RegistryAuth> {
-    use CredentialRetrievalError::*;
-    let absent = |error: &CredentialRetrievalError| match error {
-        HelperFailure { stdout, .. } => stdout.contains("not found"),
-        other => matches!(other, ConfigNotFound | ConfigReadError | NoCredentialConfigured),
-    };
-    let found = docker_credential::get_credential(host)
-        .or_else(|it| if absent(&it) { docker_credential::get_podman_credential(host) } else { Err(it) });
-    match found {
-        Ok(DockerCredential::UsernamePassword(user, password)) => Ok(RegistryAuth::Basic(user, password)),
-        Ok(DockerCredential::IdentityToken(token)) => Ok(RegistryAuth::Basic("<token>".into(), token)),
-        Err(error) if absent(&error) => Ok(RegistryAuth::Anonymous),
-        // What a helper printed may be a password.
-        Err(_) => {
-            let hint = "check Docker's config.json, and that its credential helper is on the server's PATH";
-            Err(Error::new(Code::PullFailed, format!("the login for {host} cannot be read"), hint))
-        }
-    }
-}
-
 impl Source {
     async fn describe(self) -> Result<Remote> {
         let mut json = persistently(|| self.manifest(None)).await?;
@@ -169,23 +149,25 @@ impl Source {
         for _ in 0..=MAX_NESTING {
             match Manifest::parse(&json)? {
                 Manifest::Index(entry) => json = persistently(|| self.manifest(Some(&entry.digest))).await?,
-                Manifest::Image { config, .. } if config.size > MAX_DOCUMENT => break,
                 Manifest::Image { config, layers } => {
-                    let mut json = std::io::Cursor::new(Vec::new());
-                    self.download(&config, &mut json, &|_| Ok(())).await?;
-                    if Digest::of(json.get_ref()) != config.digest {
-                        return Err(bad_image("its configuration has another digest than its manifest says"));
-                    }
-                    return Ok(Remote {
-                        digest,
-                        config: Config::parse(json.get_ref(), layers.len())?,
-                        layers,
-                        source: self,
-                    });
+                    let config = Config::parse(&self.document(&config).await?, layers.len())?;
+                    return Ok(Remote { digest, config, layers, source: self });
                 }
             }
         }
-        Err(bad_image("its indexes nest too deeply, or its configuration is over 4 MiB"))
+        Err(bad_image("its indexes nest too deeply"))
+    }
+
+    async fn document(&self, blob: &Descriptor) -> Result<Vec<u8>> {
+        if blob.size > MAX_DOCUMENT {
+            return Err(bad_image(format_args!("{} is over the limit of 4 MiB", blob.digest)));
+        }
+        let mut json = std::io::Cursor::new(Vec::new());
+        self.download(blob, &mut json, &|_| Ok(())).await?;
+        match Digest::of(json.get_ref()) == blob.digest {
+            true => Ok(json.into_inner()),
+            false => Err(bad_image(format_args!("the content of {} has another digest", blob.digest))),
+        }
     }
 
     async fn manifest(&self, digest: Option<&Digest>) -> std::result::Result<Vec<u8>, Failure> {
@@ -266,65 +248,12 @@ impl Remote {
         let mut file = file.into_std().await;
         let hash = move || {
             use std::io::Seek;
-            let mut hashing = file.rewind().map(|()| Hashing::new(&file))?;
-            stockade_archive::copy(&mut hashing, &mut std::io::sink())?;
-            let digest = hashing.finish();
+            let digest = file.rewind().and_then(|()| Hashing::new(&file).drain())?;
             file.rewind().map(|()| (file, digest))
         };
         match tokio::task::spawn_blocking(hash).await.map_err(Error::internal)?.map_err(Error::internal)? {
             (file, digest) if digest == layer.digest => Ok(file),
             _ => Err(bad_image(format_args!("the content of {} has another digest", layer.digest))),
         }
-    }
-}
-
-async fn persistently<T, F: Future<Output = std::result::Result<T, Failure>>>(attempt: impl Fn() -> F) -> Result<T> {
-    for delay in DELAYS {
-        match attempt().await {
-            Err(Failure { may_pass: true, .. }) => tokio::time::sleep(Duration::from_millis(delay)).await,
-            result => return result.map_err(|failure| failure.error),
-        }
-    }
-    attempt().await.map_err(|failure| failure.error)
-}
-
-const UNREACHABLE: &str =
-    "check the name and the server's network; [images] in its configuration has mirrors and plain HTTP";
-
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        const LOG_IN: &str = "check the name; for a private image, run `docker login` as the server's user";
-        let for_status = |status: u16| match status {
-            401 | 403 => (Code::PullFailed, LOG_IN, false),
-            404 => (Code::UnknownTemplate, "check the name and the tag", false),
-            _ => (Code::PullFailed, "try again later", matches!(status, 408 | 429 | 500..)),
-        };
-        let (code, hint, may_pass) = match &fault {
-            // Failing to connect at all is seldom over in seconds.
-            Fault::RequestError(error) => error
-                .status()
-                .map_or((Code::PullFailed, UNREACHABLE, !error.is_connect()), |it| for_status(it.as_u16())),
-            Fault::ServerError { code, .. } => for_status(*code),
-            Fault::UnauthorizedError { .. } | Fault::AuthenticationFailure(_) => for_status(401),
-            Fault::RegistryError { envelope, .. } => {
-                match envelope.errors.first().map(|it| format!("{:?}", it.code)).as_deref() {
-                    Some("Toomanyrequests") => for_status(429),
-                    Some("Denied" | "Unauthorized") => for_status(401),
-                    _ => for_status(404),
-                }
-            }
-            Fault::ImageManifestNotFoundError(_) => for_status(404),
-            Fault::DigestError(_) => (Code::InvalidImage, "push it again", false),
-            _ => (Code::PullFailed, "check that the host is an OCI registry", false),
-        };
-        // The deepest cause says most, and has no signed URL in it.
-        let causes = std::iter::successors(Some(&fault as &dyn std::error::Error), |error| error.source());
-        let words = causes.last().map(ToString::to_string).unwrap_or_default();
-        let words = words
-            .split_whitespace()
-            .map(|word| word.split('?').next().unwrap_or_default())
-            .collect::<Vec<_>>()
-            .join(" ");
-        Self { error: Error::new(code, format!("{:.300}", words.replace(char::is_control, " ")), hint), may_pass }
     }
 }

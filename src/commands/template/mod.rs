@@ -1,11 +1,14 @@
+mod build;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stockade_api::{InProject, PullRequest, Result, Template};
+use stockade_api::{InProject, PullRequest, Result, Template, TemplateSettings};
 use stockade_client::Progress;
 
+use crate::options::whole_seconds;
 use crate::policy_options::Project;
-use crate::{connect, print, progress};
+use crate::{connect, making, print, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,6 +36,14 @@ enum Action {
         #[arg(value_name = "REF")]
         image: Option<String>,
     },
+    /// Make a template from a Dockerfile, and print its digest
+    Build(Box<build::Args>),
+    /// Change a template's start command, ready command or warm pool
+    Set {
+        name: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
     /// List templates
     Ls,
     /// Remove templates. Sandboxes that were made from one keep its files
@@ -40,8 +51,31 @@ enum Action {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
     },
-    /// Remove the images that were pulled on first use and that no sandbox has, and free what nothing needs
+    /// Remove the images that were pulled on first use and that no sandbox has, and the cache of builds
     Prune,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Template settings, which stay until they are given anew")]
+struct Settings {
+    /// Shell text to run in the background whenever a sandbox starts; '' for none
+    #[arg(long, value_name = "TEXT")]
+    start: Option<String>,
+    /// Shell text that a create tries until it succeeds; '' for none
+    #[arg(long, value_name = "TEXT")]
+    ready: Option<String>,
+    /// How long it tries [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
+    ready_timeout: Option<u64>,
+    /// Keep this many sandboxes started and ready
+    #[arg(long, value_name = "N")]
+    pool: Option<u32>,
+}
+
+impl From<Settings> for TemplateSettings {
+    fn from(Settings { start, ready, ready_timeout, pool }: Settings) -> Self {
+        Self { start, ready, ready_timeout_s: ready_timeout, pool }
+    }
 }
 
 impl Args {
@@ -54,12 +88,17 @@ impl Args {
             }
             Action::Pull { name, image } => {
                 let request = PullRequest { image: image.unwrap_or(name.clone()), name: Some(name) };
-                progress::show(&progress, client.pull(&at, &request, &progress)).await?
+                making::follow(client.pull(&at, &request).await?).await?
+            }
+            Action::Build(build) => build.execute(&client, &at).await?,
+            Action::Set { name, settings } => {
+                let changed = client.change_template(&at, &name, &settings.into()).await?;
+                return if self.json { print::json(&changed) } else { Ok(()) };
             }
             Action::Ls if self.json => return print::json(&client.list_templates(&at).await?),
             Action::Ls => {
                 let rows = client.list_templates(&at).await?.items.into_iter().map(row);
-                return print::table(["NAME", "DIGEST", "ORIGIN", "SIZE", "USED"], rows);
+                return print::table(["NAME", "DIGEST", "ORIGIN", "SIZE", "POOL", "USED"], rows);
             }
             Action::Rm { names } => {
                 let mut outcome = Ok(());
@@ -82,12 +121,13 @@ impl Args {
     }
 }
 
-fn row(it: Template) -> [String; 5] {
+fn row(it: Template) -> [String; 6] {
     [
         it.name,
         format!("{:.19}", it.digest),
         it.origin.to_string(),
         progress::size(it.size_bytes),
+        print::or_dash(it.settings.pool),
         print::ago(it.used_at),
     ]
 }

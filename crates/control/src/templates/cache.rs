@@ -6,13 +6,17 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use stockade_api::{Origin, Result};
 use stockade_store::TemplateRecord;
-use stockade_worker::Swept;
+use stockade_worker::{Forget, Swept};
 
+use super::content;
 use crate::Control;
-use crate::templates::content;
 
 /// A create that has found its image has made its sandbox, or has failed, by then.
 const CLAIMED_FOR: Duration = Duration::from_secs(60);
+
+const HOUR: Duration = Duration::from_secs(3600);
+/// The results of builds' steps go after this long, whatever room there is.
+const STEPS_KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// The images that a create is about to use, which making room must not take from it.
 #[derive(Default)]
@@ -36,21 +40,16 @@ impl Claims {
 }
 
 impl Control {
-    /// After a failure, removes the layers that it has left.
-    pub(crate) async fn or_sweep<T>(&self, result: Result<T>) -> Result<T> {
-        if result.is_err() {
-            let _turn = self.naming.lock().await;
-            let _ = self.sweep().await;
-        }
-        result
+    /// Has the worker remove what no template and no sandbox has.
+    pub(super) async fn sweep(&self) -> Result<Swept> {
+        self.sweep_and(Forget { project: None, unused_for: STEPS_KEPT_FOR }).await
     }
 
-    /// Has the worker remove what no template and no sandbox has.
-    pub(crate) async fn sweep(&self) -> Result<Swept> {
+    pub(super) async fn sweep_and(&self, forget: Forget) -> Result<Swept> {
         // No name may come back after a power cut once its files are gone.
         self.store.flush().await?;
         let keep = self.store.templates(None).await?.iter().map(content).collect::<Result<_>>()?;
-        self.worker.sweep_images(keep).await
+        self.worker.images().sweep(keep, forget).await
     }
 
     /// The cached images that no sandbox has, the least recently used first.
@@ -63,16 +62,23 @@ impl Control {
         Ok(self.store.templates(None).await?.into_iter().filter(is_evictable).collect())
     }
 
-    /// Removes cached images while all images together are over the limit.
-    pub(crate) async fn make_room(&self) -> Result<()> {
-        if self.sweep().await?.kept_bytes <= self.settings.image_cache_bytes {
+    /// Removes cached images and the steps of builds, oldest first, while all images together are over the limit.
+    pub(super) async fn make_room(&self) -> Result<()> {
+        let fits = |swept: Swept| swept.kept_bytes <= self.settings.image_cache_bytes;
+        if fits(self.sweep().await?) {
             return Ok(());
         }
-        let is_old = |it: &TemplateRecord| !self.claims.has(&it.content);
-        for record in self.evictable().await?.into_iter().filter(is_old) {
-            tracing::info!(project = record.project.as_str(), template = record.template.name, "evicted");
-            self.store.delete_template(record.project, record.template.name).await?;
-            if self.sweep().await?.kept_bytes <= self.settings.image_cache_bytes {
+        let unused_for = |it: &TemplateRecord| crate::time_now().duration_since(it.template.used_at).unsigned_abs();
+        let images = self.evictable().await?.into_iter().filter(|it| !self.claims.has(&it.content));
+        let mut turns: Vec<_> = images.map(|record| (unused_for(&record), Some(record))).collect();
+        turns.extend([7 * 24 * HOUR, 24 * HOUR, 4 * HOUR, HOUR, HOUR / 6].map(|age| (age, None)));
+        turns.sort_by_key(|(age, _)| std::cmp::Reverse(*age));
+        for (age, record) in turns {
+            if let Some(record) = record {
+                tracing::info!(project = record.project.as_str(), template = record.template.name, "evicted");
+                self.store.delete_template(record.project, record.template.name).await?;
+            }
+            if fits(self.sweep_and(Forget { project: None, unused_for: age.max(HOUR / 6) }).await?) {
                 break;
             }
         }

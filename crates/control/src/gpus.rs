@@ -1,0 +1,41 @@
+//! Gives each GPU to one sandbox at a time. It keeps it while it is stopped, so that it can always wake.
+
+use stockade_api::{Code, Error, Result, State};
+use stockade_store::SandboxRecord;
+
+use crate::{Caller, Control};
+
+impl Control {
+    pub(crate) fn check_gpus(&self, caller: &Caller, count: u32) -> Result<u32> {
+        let offered = self.worker.offer().gpus.len();
+        caller.require(count == 0 || caller.may_use_gpus, "use GPUs", "--allow-gpu")?;
+        if count as usize > offered {
+            let hint = "the operator lists them as `devices` under [gpus] in the server's configuration";
+            return Err(Error::new(
+                Code::Unsupported,
+                format!("this server has {offered} GPUs to give, not {count}"),
+                hint,
+            ));
+        }
+        Ok(count)
+    }
+
+    /// For a sandbox that has just been recorded.
+    pub(crate) async fn give_gpus(&self, mut record: SandboxRecord) -> Result<SandboxRecord> {
+        let wanted = record.settings.gpu_count as usize;
+        if wanted == 0 {
+            return Ok(record);
+        }
+        let _turn = self.giving.lock().await;
+        let others =
+            self.store.on_worker(record.worker.clone()).await?.into_iter().filter(|it| it.state != State::Failed);
+        let taken: Vec<String> = others.flat_map(|it| it.settings.gpus).collect();
+        let free: Vec<&String> = self.worker.offer().gpus.iter().filter(|name| !taken.contains(name)).collect();
+        let Some(given) = free.get(..wanted) else {
+            let message = format!("{} of the server's GPUs are free, and the sandbox needs {wanted}", free.len());
+            return Err(Error::new(Code::GpuUnavailable, message, "retry later, or delete a sandbox that has one"));
+        };
+        record.settings.gpus = given.iter().copied().cloned().collect();
+        self.store.set_settings(record.id.clone(), &record.settings).await.map(|()| record)
+    }
+}
