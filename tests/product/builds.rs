@@ -117,10 +117,14 @@ fn a_run_steps_removals_moves_and_owners_are_kept() {
         RUN mkdir -p /t/gone /t/again /t/moved/in && touch /t/file /t/again/old /t/moved/in/f && ln -s moved /t/alias && mkfifo /t/fifo
         RUN cd /t && rm -r file gone again && mkdir again && touch again/new && mv moved there && ln -sfn there alias; sleep 600 &
         COPY f /t/alias/
+        RUN touch /new; chmod 600 /etc/resolv.conf
         RUN echo $(cd /t; find . | sort) > /listed";
     build(&stockade, dockerfile, &[]);
     let listed = ". ./again ./again/new ./alias ./fifo ./there ./there/f ./there/in ./there/in/f\n";
     assert_eq!(run(&stockade, "cat /listed; cd /t; echo $(find . | sort)"), listed.repeat(2));
+
+    let has_exact_time = "stat -c %y /new | grep -vc 000000000; stat -c %a /etc/resolv.conf";
+    assert_eq!(run(&stockade, has_exact_time), "1\n644\n");
 
     need!(stockade.has_root_user(), "a sandbox has one user here");
     let dockerfile = "
@@ -161,7 +165,8 @@ fn a_step_runs_again_only_when_what_went_into_it_has_changed() {
         stockade.on_host(&format!("cd context; {change}"));
         assert_eq!(ran(&[]), expected, "{change}");
     }
-    assert_eq!(ran(&["--no-cache"]), "installingcompiling");
+    stockade.set_secret("token", "a-long-enough-value", &["--host", "a.test", "--env", "TOKEN"]);
+    assert_eq!([ran(&["--no-cache"]), ran(&["--secret", "token"])], ["installingcompiling"; 2]);
     stockade.ok(&["template", "import", "--project", "p", "small", "busybox"]);
     assert_eq!(ran(&["--project", "p"]), "installingcompiling");
     for project in ["p", "default"] {
@@ -195,7 +200,8 @@ fn a_bind_mount_is_seen_by_its_step_alone() {
         RUN echo tool > /tool
         FROM small
         WORKDIR /app
-        RUN --mount=type=bind,source=lock,target=lock --mount=from=tools,src=/tool,dst=/t/tool --mount=type=tmpfs,target=/scratch \\
+        RUN ln -s /app /alias
+        RUN --mount=type=bind,source=lock,target=/alias/lock --mount=from=tools,src=/tool,dst=/t/tool --mount=type=tmpfs,target=/scratch \\
             cat lock /t/tool > out; echo x > lock; touch /scratch/f";
     for (content, is_cached) in [("one", false), ("one", true), ("two", false)] {
         stockade.on_host(&format!("echo {content} > context/lock; date +%N > context/other"));
@@ -214,6 +220,8 @@ fn a_fault_is_named_with_its_line_and_leaves_the_template_as_it_was() {
         ("RUN --mount=type=ssh true", "not supported"),
         ("RUNN true", "`RUN`"),
         ("RUN echo said; exit 3", "exited with 3"),
+        ("RUN touch /.wh.f", "`.wh.`"),
+        ("RUN --mount=type=cache,target=/bin/sh true", "it is a file"),
         ("COPY absent /", "no `absent`"),
         ("COPY ../outside /", "no `../outside`"),
         ("COPY up /", "no `up`"),
@@ -291,6 +299,8 @@ fn a_key_builds_only_within_its_ceiling() {
     assert!(
         build("[[commands]]\nmatch = 'rm *'\naction = 'deny'", "FROM small\nRUN rm /bin/ls").contains("policy_denied")
     );
+    let denied = stockade.key_header(&["--allow-set-templates", "--ceiling", "ceiling.toml"]);
+    stockade.request_with(&denied, "PATCH", "/templates/t", r#"{"start": "rm /bin/ls"}"#).error(403, "policy_denied");
     let request = json!({ "name": "t", "dockerfile": "FROM small" }).to_string();
     stockade.request_with(&stockade.key_header(&[]), "POST", "/images/build", &request).error(403, "forbidden");
 }

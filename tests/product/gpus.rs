@@ -15,7 +15,7 @@ containerEdits:
   hooks:
   - hookName: createContainer
     path: HERE/hook
-    args: [hook, create-symlinks, --link, "libgpu.so.1::/opt/driver/libalias.so"]
+    args: [hook, create-symlinks, --link, "libgpu.so.1::/opt/driver/libalias.so", --link, "../gpu::/dev/by-path/it"]
   - hookName: createContainer
     path: HERE/hook
     args: [hook, update-ldcache, --folder, /opt/driver]
@@ -55,7 +55,7 @@ fn with_gpus(names: [&str; 2]) -> Stockade {
 fn a_gpu_goes_to_one_sandbox_at_a_time_with_its_driver_and_no_hook() {
     let stockade = with_gpus(["0", "1"]);
     let first = stockade.create(&["--gpu", "--name", "n", "--idle", "2"]);
-    let look = "ls /dev/gpu; head -c2 /dev/gpu/* | od -An -tx1; echo $DRIVER; readlink /opt/driver/libalias.so";
+    let look = "ls /dev/by-path/it/; head -c2 /dev/gpu/* | od -An -tx1; echo $DRIVER; readlink /opt/driver/libalias.so";
     assert_eq!(stockade.stdout(&first, look), "0\n 00 00\npresent\nlibgpu.so.1\n");
     assert_eq!(stockade.inspect(&first)["gpus"], json!(["example.test/gpu=0"]));
     if stockade.has_root_user() {

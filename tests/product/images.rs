@@ -13,7 +13,7 @@ const LAYERS: &str = r#"
         entry("t/to-folder"), entry("t/to-file", "file"), entry("t/alias/through", "through"), entry("t/one", "linked"), link("t/two", "t/one", tarfile.LNKTYPE),
         link("t/across", "t/shared", tarfile.LNKTYPE), entry("t/setuid", "x", mode=0o6755, uid=1000, gid=999), entry("t/sticky", mode=0o1777),
         entry("t/fifo", type=tarfile.FIFOTYPE), entry("t/" + "n" * 200 + "/" + "é" * 100, "long"), link("t/far", "x" * 300), entry("/t/../t/absolute", "a"),
-        entry("t/marked", "m", pax_headers={"SCHILY.xattr.user.mark": "value", "SCHILY.xattr.trusted.overlay.opaque": "y"})]
+        entry("t/marked", "m", pax_headers={"SCHILY.xattr.user.mark": "val\n\nue", "SCHILY.xattr.trusted.overlay.opaque": "y"})]
     image("layout", busybox(), lower, upper, [entry("t/tree"), entry("t/tree/again", "again")])"#;
 
 fn run(stockade: &Stockade, template: &str, command: &str) -> String {
@@ -40,7 +40,7 @@ fn layers_unpack_as_umoci_unpacks_them() {
     let owner = if stockade.has_root_user() { "1000:999 7:8\n" } else { "0:0 0:0\n" };
     assert_eq!(run(&stockade, "t", "echo $(stat -c %u:%g t/setuid t/real)"), owner);
     let marks = "import glob, os; [print(os.listxattr(path), os.getxattr(path, 'user.mark')) for path in glob.glob('data/images/layers/*/files/t/marked')]";
-    assert_eq!(stockade.on_host(&format!("/usr/bin/python3 -c \"{marks}\"")), "['user.mark'] b'value'\n");
+    assert_eq!(stockade.on_host(&format!("/usr/bin/python3 -c \"{marks}\"")), "['user.mark'] b'val\\n\\nue'\n");
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn an_images_settings_hold_in_commands_terminals_and_files_also_after_a_stop() {
     stockade.make_images(
         "tool = [entry('opt/bin/tool', '#!/bin/sh\\necho $(id -u):$(id -g) $PWD $A', mode=0o755), entry('srv/app', uid=1234)]
          image('layout', busybox(), tool, Env=['PATH=/opt/bin:/bin', 'A=b c'], User='app', WorkingDir='/srv/app')
-         image('bare', [entry('busybox', open('/bin/busybox', 'rb').read(), mode=0o755)])",
+         image('number', busybox(), User='1001'); image('bare', [entry('busybox', open('/bin/busybox', 'rb').read(), mode=0o755)])",
     );
     let digest = stockade.ok(&["template", "import", "t", "layout"]);
     let id = stockade.create(&["--template", "t", "--name", "n", "--idle", "2"]);
@@ -92,6 +92,11 @@ fn an_images_settings_hold_in_commands_terminals_and_files_also_after_a_stop() {
         }
     }
 
+    stockade.ok(&["template", "rm", "t"]);
+    stockade.request("POST", "/sandboxes", r#"{"name": "n", "template": "t", "reuse": true}"#).expect(201);
+    stockade.ok(&["template", "import", "t", "layout"]);
+    stockade.ok(&["template", "import", "number", "number"]);
+    assert_eq!(run(&stockade, "number", "echo $(id -u):$(id -g)"), "1001:0\n");
     stockade.ok(&["template", "import", "bare", "bare"]);
     assert_eq!(stockade.ok(&["run", "--template", "bare", "/busybox", "pwd"]), "/\n");
     let output = stockade.output(&["run", "--template", "bare", "-c", "true"]);
@@ -130,7 +135,7 @@ fn a_bad_image_gets_a_clear_error_and_leaves_nothing() {
          image('lacking', busybox()); open('cut.tar', 'wb').write(tar(busybox())[:99999]); open('cut.tgz', 'wb').write(gzip.compress(tar(busybox()))[:99999])
          size = lambda folder: sorted(Path(folder, 'blobs/sha256').iterdir(), key=lambda it: it.stat().st_size)
          size('lacking')[-1].unlink(); size('changed')[0].write_bytes(gzip.compress(tar([entry('a', 'b')])))
-         open('empty', 'w'); open('empty.tar', 'wb').write(tar([])); open('text', 'w').write('FROM scratch')",
+         open('long.tar', 'wb').write(tar([entry(str(n), 'a' * 99) for n in range(10100)])[:10050 * 1024 + 600]); open('empty', 'w'); open('empty.tar', 'wb').write(tar([])); open('text', 'w').write('FROM scratch')",
     );
     for (path, cause) in [
         ("arm", "linux/mips"),
@@ -142,6 +147,7 @@ fn a_bad_image_gets_a_clear_error_and_leaves_nothing() {
         ("changed", "another digest"),
         ("lacking", "lacks"),
         ("cut.tar", "cut off"),
+        ("long.tar", "cut off"),
         ("cut.tgz", "cannot be used"),
         ("empty", "cut off"),
         ("empty.tar", "no files"),

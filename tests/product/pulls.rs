@@ -90,15 +90,16 @@ fn an_image_is_pulled_on_first_use_with_either_kind_of_login() {
         log_in(&stockade, 5001);
         let run =
             |image: &str| stockade.ok(&["run", "--template", image, "-c", "cat /f 2>/dev/null; test $ARCH != mips"]);
-        std::thread::scope(|scope| drop([(); 3].map(|()| scope.spawn(|| run("127.0.0.1:5001/list:1")))));
-        assert_eq!(blobs(&stockade).len(), 2, "one configuration and one layer");
+        let images = ["127.0.0.1:5001/list:1", "127.0.0.1:5001/list:1", "127.0.0.1:5001/docker:1"];
+        std::thread::scope(|scope| drop(images.map(|image| scope.spawn(move || run(image)))));
+        assert_eq!(blobs(&stockade).len(), 3, "each image's configuration, and their one layer");
         assert_eq!((run("127.0.0.1:5001/zstd:1"), blobs(&stockade).len()), ("more".into(), 2));
         run("127.0.0.1:5000/docker:1");
         assert_eq!(stockade.stored_images(), [2, 2, 0]);
 
         let digest = stockade.ok(&["template", "pull", "named", "127.0.0.1:5000/list:1"]);
         assert!(stockade.on_host("cat list/index.json").contains(digest.trim()));
-        run(&format!("127.0.0.1:5000/list@{}", digest.trim()));
+        assert_eq!(stockade.ok(&["template", "pull", &format!("127.0.0.1:5000/list@{}", digest.trim())]), digest);
         for (image, cause) in [
             ("127.0.0.1:5000/other:1", "linux/s390x"),
             ("127.0.0.1:5000/list:2", "the tag"),
@@ -120,11 +121,17 @@ fn a_mirror_that_fails_and_cuts_is_retried_and_one_that_lies_is_caught() {
         stockade.make_images("image('a', busybox()); image('b', [entry('f', os.urandom(300000))])");
         push(&stockade, "a", "library/small:1", "");
         push(&stockade, "b", "changed:1", "");
-        start_server(&stockade, "[images.mirrors]\ndefault = ['http://127.0.0.1:5002']");
+        start_server(
+            &stockade,
+            "[images.mirrors]\ndefault = ['http://127.0.0.1:5002']\n'127.0.0.1:5000' = ['http://127.0.0.1:5002']",
+        );
         assert_eq!(stockade.ok(&["run", "--template", "small:1", "--ttl", "5", "echo", "hi"]), "hi\n");
         assert!(blobs(&stockade).iter().any(|line| line.contains("bytes=")));
         assert!(stockade.refused(&["template", "pull", "127.0.0.1:5002/changed:1"]).contains("digest"));
         assert_eq!(stockade.stored_images(), [1, 1, 0]);
+        push(&stockade, "b", "lacking:1", "");
+        log_in(&stockade, 5001);
+        stockade.ok(&["template", "pull", "127.0.0.1:5000/lacking:1"]);
     });
 }
 
@@ -139,7 +146,7 @@ fn a_key_pulls_only_what_its_ceiling_lists_and_must_download_it_itself() {
         start_server(&stockade, "");
         stockade.ok(&["template", "pull", "127.0.0.1:5001/team/a:1"]);
         blobs(&stockade);
-        stockade.on_host("echo \"templates = ['127.0.0.1:5001/team/*']\" > ceiling.toml");
+        stockade.on_host("echo \"templates = ['127.0.0.1:5001/team/*', '*/a:2']\" > ceiling.toml");
         let (plain, listed) = (
             stockade.key_header(&["--project", "p"]),
             stockade.key_header(&["--project", "q", "--ceiling", "ceiling.toml"]),
@@ -149,6 +156,7 @@ fn a_key_pulls_only_what_its_ceiling_lists_and_must_download_it_itself() {
         };
         run(&plain, "127.0.0.1:5001/team/a:1").error(403, "forbidden");
         run(&listed, "127.0.0.1:5000/team/a:1").error(403, "policy_denied");
+        run(&listed, "127.0.0.1:5001/other/a:2").error(403, "forbidden");
         run(&listed, "127.0.0.1:5001/team/a:1").expect(200);
         assert_eq!((blobs(&stockade).len(), stockade.stored_images()), (2, [1, 1, 0]));
     });

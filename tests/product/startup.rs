@@ -74,11 +74,17 @@ fn a_pool_gives_each_sandbox_once_and_follows_its_template() {
     until_warm("second\n");
 
     let key = stockade.key_header(&["--allow-set-templates"]);
-    stockade.request_with(&key, "PATCH", "/templates/t", r#"{"pool": 3}"#).error(403, "forbidden");
-    assert_eq!(
-        stockade.request_with(&key, "PATCH", "/templates/t", r#"{"start": ""}"#).expect(200)["settings"],
-        json!({ "ready": FETCH, "pool": 2 })
-    );
+    stockade.request_with(&key, "PATCH", "/templates/t", r#"{"start": "true"}"#).error(403, "forbidden");
+    stockade.ok(&["template", "import", "--project", "p", "t", "b"]);
+    let other = stockade.key_header(&["--project", "p", "--allow-set-templates"]);
+    let change =
+        |settings: serde_json::Value| stockade.request_with(&other, "PATCH", "/templates/t", &settings.to_string());
+    change(json!({ "pool": 1 })).error(403, "forbidden");
+    change(json!({ "start": SERVER, "ready": FETCH })).expect(200);
+    let theirs =
+        stockade.request_with(&other, "POST", "/run", &json!({ "template": "t", "command": FETCH }).to_string());
+    assert_ne!(theirs.expect(200)["stdout"], "second\n");
+    stockade.ok(&["template", "rm", "--project", "p", "t"]);
     stockade.ok(&["template", "rm", "t"]);
     assert_eq!((stockade.instances().len(), stockade.stored_images()), (0, [0; 3]));
 }

@@ -8,7 +8,7 @@ mod unpack;
 use std::io;
 use std::path::Path;
 
-pub use entries::{each_entry, is_file, parts_below_root};
+pub use entries::{Entry, each_entry, parts_below_root};
 pub use pack::{Source, TRAILER};
 pub use unpack::Target;
 

@@ -90,13 +90,15 @@ impl Source {
         let mut first_names: HashMap<(u64, u64), PathBuf> = HashMap::new();
         self.walk(|path, name, metadata| {
             let metadata = &Stat { metadata: metadata.clone(), ids: self.ids };
-            if metadata.file_type().is_char_device() {
+            if self.is_layer && name.file_name().is_some_and(|it| it.as_bytes().starts_with(b".wh.")) {
+                return Err(io::Error::other("no name in an image can start with `.wh.`"));
+            } else if metadata.file_type().is_char_device() {
                 let mut hidden = OsString::from(".wh.");
                 hidden.extend(name.file_name());
                 return put_mark(&mut output, &name.with_file_name(hidden));
             }
             if self.ids.is_some() {
-                put_attributes(&mut output, path)?;
+                put_records(&mut output, path, metadata)?;
             }
             if metadata.is_dir() {
                 put_header(&mut output, EntryType::Directory, name, metadata, None)?;
@@ -163,17 +165,24 @@ impl std::ops::Deref for Stat {
     }
 }
 
-/// As PAX records, ahead of the entry.
-fn put_attributes(output: &mut impl Write, path: &Path) -> io::Result<()> {
-    let mut names = [0; 4096];
-    let (length, mut records) = (rustix::fs::llistxattr(path, &mut names[..]).unwrap_or(0), Vec::new());
-    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty() && !is_overlays(name)) {
-        let mut value = vec![0; 64 * 1024];
-        let Ok(length) = rustix::fs::lgetxattr(path, name, &mut value[..]) else { continue };
-        let rest = [b" SCHILY.xattr.", name, b"=", &value[..length], b"\n"].concat();
+/// Its extended attributes and its exact time, ahead of the entry.
+fn put_records(output: &mut impl Write, path: &Path, metadata: &Metadata) -> io::Result<()> {
+    let (mut names, mut records) = ([0; 4096], Vec::new());
+    let mut add = |key: &[u8], value: &[u8]| {
+        let rest = [b" ", key, b"=", value, b"\n"].concat();
         // A record's length counts its own digits.
         let total = (rest.len()..).find(|total| *total == rest.len() + total.to_string().len()).unwrap_or(0);
         records.extend(total.to_string().bytes().chain(rest));
+    };
+    let length = rustix::fs::llistxattr(path, &mut names[..]).unwrap_or(0);
+    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty() && !is_overlays(name)) {
+        let mut value = vec![0; 64 * 1024];
+        if let Ok(length) = rustix::fs::lgetxattr(path, name, &mut value[..]) {
+            add(&[b"SCHILY.xattr.", name].concat(), &value[..length]);
+        }
+    }
+    if metadata.mtime_nsec() != 0 {
+        add(b"mtime", format!("{}.{:09}", metadata.mtime().max(0), metadata.mtime_nsec()).as_bytes());
     }
     if records.is_empty() {
         return Ok(());

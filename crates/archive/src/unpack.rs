@@ -14,10 +14,10 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, linkat, mkdirat, openat, renameat, statat, symlinkat, unlinkat};
 use rustix::io::Errno;
-use tar::{Entry, EntryType};
+use tar::EntryType;
 
 use crate::entries::invalid;
-use crate::{at, copy, draft_name, each_entry, is_file, parts_below_root};
+use crate::{Entry, at, copy, draft_name, each_entry, parts_below_root};
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
@@ -77,22 +77,19 @@ impl Stamp {
 }
 
 impl Unpacker<'_> {
-    fn apply(&mut self, entry: &mut Entry<impl Read>) -> io::Result<()> {
-        let kind = entry.header().entry_type();
-        if kind == EntryType::XGlobalHeader {
-            return Ok(());
-        }
+    fn apply(&mut self, entry: &mut Entry) -> io::Result<()> {
+        let kind = entry.kind();
         self.entries += 1;
         let name = match self.target.only {
-            Some(name) if self.entries == 1 && (is_file(entry) || kind == EntryType::Symlink) => name.into(),
+            Some(name) if self.entries == 1 && (entry.is_file() || kind == EntryType::Symlink) => name.into(),
             Some(_) => return Err(invalid("the archive has more than the one file that was asked for")),
-            None => entry.path().map_err(invalid)?.into_owned(),
+            None => entry.path.clone(),
         };
         self.place(entry, &parts_below_root(&name)?).map_err(at(&name))
     }
 
-    fn place(&mut self, entry: &mut Entry<impl Read>, parts: &[&OsStr]) -> io::Result<()> {
-        let (header, mask) = (entry.header(), if self.target.keeps_privileges { 0o7777 } else { 0o1777 });
+    fn place(&mut self, entry: &mut Entry, parts: &[&OsStr]) -> io::Result<()> {
+        let (header, mask) = (&entry.header, if self.target.keeps_privileges { 0o7777 } else { 0o1777 });
         let stamp = Stamp(header.mode().map_err(invalid)? & mask, header.mtime().unwrap_or(0));
         let kind = header.entry_type();
         if kind == EntryType::Directory {
@@ -123,9 +120,9 @@ impl Unpacker<'_> {
         placed
     }
 
-    fn draft(&self, entry: &mut Entry<impl Read>, folder: &OwnedFd, draft: &str, stamp: Stamp) -> io::Result<()> {
-        let link = || entry.link_name().ok().flatten().ok_or_else(|| invalid("a link has no target"));
-        match entry.header().entry_type() {
+    fn draft(&self, entry: &mut Entry, folder: &OwnedFd, draft: &str, stamp: Stamp) -> io::Result<()> {
+        let link = || entry.link.clone().ok_or_else(|| invalid("a link has no target"));
+        match entry.kind() {
             EntryType::Symlink => Ok(symlinkat(&*link()?, folder, draft)?),
             EntryType::Link => {
                 let source = link()?;
@@ -133,7 +130,7 @@ impl Unpacker<'_> {
                 let (name, above) = parts.split_last().ok_or_else(|| invalid("a link leads to the archive's root"))?;
                 Ok(linkat(self.enter(above)?, *name, folder, draft, AtFlags::empty())?)
             }
-            _ if is_file(entry) => {
+            _ if entry.is_file() => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let mut file = File::from(openat(folder, draft, flags, Mode::RUSR | Mode::WUSR)?);
                 copy(entry, &mut file).and_then(|_| stamp.apply(&file))

@@ -22,7 +22,16 @@ impl Control {
     ) -> Result<Sandbox> {
         let replay = idempotency_key.map(|key| replay(key, &request)).transpose()?;
         let reuse = request.reuse == Some(true);
-        let record = self.decide(&caller, request, false).await?;
+        let name = request.name.clone().filter(|_| reuse);
+        let record = match (self.decide(&caller, request, false).await, name) {
+            // The sandbox may have outlived its template.
+            (Err(error), Some(name)) if matches!(error.code, Code::UnknownTemplate | Code::PullFailed) => {
+                let found = self.store.resolve(caller.project.clone(), name.to_string()).await.ok();
+                let found = found.filter(|it| it.name == Some(name) && !it.settings.ephemeral).ok_or(error)?;
+                return self.to_the_end(async move |control| control.reuse(&caller, found).await.map(view)).await;
+            }
+            (decided, _) => decided?,
+        };
         self.to_the_end(async move |control| control.get_or_create(&caller, record, replay, reuse).await.map(view))
             .await
     }
@@ -127,8 +136,20 @@ impl Control {
         replay: Option<Replay>,
         reuse: bool,
     ) -> Result<SandboxRecord> {
+        let result = self.create_unless_there(caller, &new, replay, reuse).await;
+        new.settings.image.inspect(|image| self.claims.end_use(&image.content));
+        result
+    }
+
+    async fn create_unless_there(
+        &self,
+        caller: &Caller,
+        new: &SandboxRecord,
+        replay: Option<Replay>,
+        reuse: bool,
+    ) -> Result<SandboxRecord> {
         loop {
-            let existing = match self.try_create(caller, &new, replay.clone()).await? {
+            let existing = match self.try_create(caller, new, replay.clone()).await? {
                 Ok(created) => return Ok(created),
                 Err(Insertion::Repeated(same)) => same,
                 Err(Insertion::NameTaken(named)) if reuse && !named.settings.ephemeral => named,
@@ -142,15 +163,20 @@ impl Control {
                 self.delete_by_id(caller, &existing.id).await?;
                 continue;
             }
-            let operation = self.begin(Operation::new(caller, "reuse", "")?.on(&existing.id)).await?;
-            let running = self.ensure_running(existing).await;
-            match self.conclude(operation, running).await {
+            match self.reuse(caller, existing).await {
                 // It was deleted, or its creation failed, so this request makes it after all.
                 Err(error) if error.code == Code::SandboxNotFound => {}
-                Err(error) => return Err(error),
-                Ok(record) => return Ok(SandboxRecord { idle_at: now() + record.idle_ms, ..record }),
+                result => return result,
             }
         }
+    }
+
+    async fn reuse(&self, caller: &Caller, existing: SandboxRecord) -> Result<SandboxRecord> {
+        let operation = self.begin(Operation::new(caller, "reuse", "")?.on(&existing.id)).await?;
+        let running = self.ensure_running(existing).await;
+        self.conclude(operation, running)
+            .await
+            .map(|record| SandboxRecord { idle_at: now() + record.idle_ms, ..record })
     }
 
     /// Gives the running sandbox, or what stands in its way.
@@ -163,14 +189,15 @@ impl Control {
         let held = self.locks.hold(&new.id).await;
         let operation = Operation::new(caller, "create", &new.settings.template)?.on(&new.id);
         match self.store.insert_sandbox(new.clone(), replay, operation.intent.clone()).await? {
-            Insertion::New => new.settings.image.iter().for_each(|image| self.claims.end(&image.content)),
+            Insertion::New => {}
             other => return Ok(Err(other)),
         }
         let created = async {
             // A stored policy that was set since `new` was decided has not found this sandbox.
             let new = &self.give_gpus(self.follow_policy(&held, new.clone()).await?).await?;
             self.worker.create(blueprint(new)?, self.launch(new).await?).await?;
-            self.change(&held, new, Change { ending: Some(operation.ending("ok")), ..to(State::Running, new) }).await
+            let (ends_at, ending) = (deadline(new.settings.ttl_s), Some(operation.ending("ok")));
+            self.change(&held, new, Change { ends_at, ending, ..to(State::Running, new) }).await
         };
         match created.await {
             Ok(running) => {

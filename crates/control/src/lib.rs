@@ -75,8 +75,7 @@ pub struct Shared {
     largest: Limits,
     admin_hash: Option<String>,
     locks: locks::Locks,
-    /// By the name of an image.
-    pulling: locks::Locks<String>,
+    pulling: templates::Turns,
     /// Held while templates are named or removed, and the worker sweeps what has no name.
     naming: tokio::sync::Mutex<()>,
     claims: templates::Claims,

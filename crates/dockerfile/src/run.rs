@@ -32,7 +32,8 @@ impl Run {
     pub(crate) fn parse(mut text: &str, heredocs: Vec<Heredoc>, escape: char) -> Result<Self> {
         let flags = Flags::take(&mut text, escape, &["--mount", "--network"], REFUSED_FLAGS)?;
         let has_network = match flags.get("--network").as_deref().map(|name| name.trim_matches(['"', '\''])) {
-            None | Some("default") => true,
+            // A step has its policy's network in any case.
+            None | Some("default" | "host") => true,
             Some("none") => false,
             Some(other) => return Err(unsupported(&format!("--network={other}"), "use `default` or `none`")),
         };

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use stockade_api::Result;
-use stockade_archive::{each_entry, is_file};
+use stockade_archive::each_entry;
 use tar::EntryType;
 
 use crate::documents::{MAX_DOCUMENT, MAX_NESTING, Manifest, parse, several_images};
@@ -18,6 +18,8 @@ use crate::{Config, Descriptor, Digest, bad_image};
 
 /// An archive with more entries than this is no image's.
 const MAX_PARTS: usize = 10_000;
+/// No part of an image has a longer one.
+const MAX_NAME: usize = 256;
 
 /// Uncompressed, in a file.
 pub struct Archive {
@@ -55,27 +57,23 @@ impl Archive {
     pub fn open(file: File) -> Result<Self> {
         let whole = Part { end: file.metadata().map_err(bad_image)?.len(), file: file.into(), at: 0 };
         let (mut parts, mut links) = (HashMap::new(), HashMap::new());
-        let unreadable = |error| Some(bad_image(format_args!("it is not a whole tar archive: {error}")));
-        let listed = each_entry(BufReader::with_capacity(1 << 16, whole.clone()), unreadable, |entry| {
-            let (name, at) = (absolute(&entry.path().map_err(unreadable)?), entry.raw_file_position());
-            match (entry.header().entry_type(), entry.link_name().ok().flatten()) {
-                (EntryType::Symlink, Some(to)) => {
-                    drop(links.insert(name.clone(), absolute(&name.with_file_name(&*to))))
-                }
-                (EntryType::Link, Some(to)) => drop(links.insert(name, absolute(&to))),
-                _ if is_file(entry) => {
-                    drop(parts.insert(name, Part { at, end: at.saturating_add(entry.size()), ..whole.clone() }))
+        let unreadable = |error| bad_image(format_args!("it is not a whole tar archive: {error}"));
+        let mut is_filesystem = false;
+        each_entry(BufReader::with_capacity(1 << 18, whole.clone()), unreadable, |entry| {
+            let (name, at) = (absolute(&entry.path), entry.position);
+            is_filesystem |= parts.len() + links.len() > MAX_PARTS;
+            match (entry.kind(), &entry.link) {
+                _ if is_filesystem || entry.link.iter().chain([&name]).any(|it| it.as_os_str().len() > MAX_NAME) => {}
+                (EntryType::Symlink, Some(to)) => drop(links.insert(name.clone(), absolute(&name.with_file_name(to)))),
+                (EntryType::Link, Some(to)) => drop(links.insert(name, absolute(to))),
+                _ if entry.is_file() => {
+                    drop(parts.insert(name, Part { at, end: at.saturating_add(entry.size), ..whole.clone() }))
                 }
                 _ => {}
             }
-            io::copy(entry, &mut io::sink()).map_err(unreadable)?;
-            if parts.len() + links.len() > MAX_PARTS { Err(None) } else { Ok(()) }
-        });
-        match listed {
-            Ok(()) => Ok(Self { whole, parts, links }),
-            Err(None) => Ok(Self { whole, parts: HashMap::new(), links: HashMap::new() }),
-            Err(Some(error)) => Err(error),
-        }
+            Ok(())
+        })?;
+        Ok(Self { whole, parts: if is_filesystem { HashMap::new() } else { parts }, links })
     }
 
     pub fn contents(self) -> Result<Contents> {

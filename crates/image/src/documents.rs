@@ -104,8 +104,11 @@ impl Manifest {
                 let mut fitting = entries.iter().filter(|entry| entry.platform.as_ref().is_none_or(Platform::fits));
                 let first =
                     fitting.next().ok_or_else(|| Platform::refusal(entries.iter().flat_map(|it| &it.platform)))?;
-                // Variants of one platform are listed plainest first. Entries with no platform are different images.
-                match fitting.any(|other| other.digest != first.digest && first.platform.is_none()) {
+                // Variants of one platform are listed plainest first. Entries with no platform, or with other names, are different images.
+                let name = |it: &Descriptor| it.annotations.as_ref()?.get("org.opencontainers.image.ref.name").cloned();
+                match fitting.any(|other| {
+                    other.digest != first.digest && (first.platform.is_none() || name(other) != name(first))
+                }) {
                     true => Err(several_images()),
                     false => Ok(Self::Index(first.clone())),
                 }

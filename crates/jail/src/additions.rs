@@ -41,7 +41,14 @@ impl Additions {
             };
             add().context(format_args!("add the device {}", on_host.display()))?;
         }
-        Ok(())
+        // The folders come first, so that none is made through a link.
+        let links = || {
+            self.links
+                .iter()
+                .filter_map(|(text, inside)| Some((text, Path::new("dev").join(inside.strip_prefix("/dev").ok()?))))
+        };
+        links().try_for_each(|(_, link)| fs::create_dir_all(link.parent().unwrap_or(&link)))?;
+        links().try_for_each(|(text, link)| symlink(text, &link).context(format_args!("make /{}", link.display())))
     }
 
     /// Also attaches `others`. /proc must not be mounted on `root` yet: its links lead out of any root.
@@ -61,7 +68,7 @@ impl Additions {
                 let target = provide(inside, is_folder).and_then(|()| inside.canonicalize());
                 mounts::attach(mount.as_fd(), &target.context(format_args!("make {}", inside.display()))?)?;
             }
-            for (text, inside) in &self.links {
+            for (text, inside) in self.links.iter().filter(|(_, inside)| !inside.starts_with("/dev")) {
                 let _ = fs::remove_file(inside);
                 let made = fs::create_dir_all(inside.parent().unwrap_or(inside)).and_then(|()| symlink(text, inside));
                 made.context(format_args!("make {}", inside.display()))?;
@@ -73,7 +80,8 @@ impl Additions {
 
 fn provide(path: &Path, is_folder: bool) -> io::Result<()> {
     match () {
-        () if path.exists() => Ok(()),
+        () if path.exists() && path.is_dir() == is_folder => Ok(()),
+        () if path.exists() => Err(io::Error::other(if is_folder { "it is a file" } else { "it is a folder" })),
         () if is_folder => fs::create_dir_all(path),
         () => fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| File::create(path)).map(drop),
     }

@@ -87,6 +87,17 @@ impl Policy {
         self.templates.iter().flatten().any(|pattern| crate::grant::matches_template(pattern, name).is_some())
     }
 
+    /// The same for one that has to be pulled. No wildcard stands for a registry, which the server would connect to.
+    pub fn lists_image(&self, name: &str) -> bool {
+        let registry = name
+            .split_inclusive('/')
+            .next()
+            .filter(|it| it.ends_with('/') && (it.contains(['.', ':']) || *it == "localhost/"));
+        let patterns =
+            self.templates.iter().flatten().filter(|pattern| pattern.starts_with(registry.unwrap_or_default()));
+        patterns.into_iter().any(|pattern| crate::grant::matches_template(pattern, name).is_some())
+    }
+
     /// Whether any rule lets something out.
     pub fn opens_network(&self) -> bool {
         self.network.iter().any(|rule| rule.action != Action::Deny)

@@ -163,6 +163,8 @@ pub struct Launch {
 /// Sandboxes of an image that are kept ready.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Warm {
+    /// Without one, any project may take from it.
+    pub project: Option<Name>,
     pub image: Digest,
     pub startup: Startup,
     pub size: usize,
@@ -257,7 +259,7 @@ pub trait ImageStore: Send + Sync {
     async fn import(&self, archive: ByteStream) -> Result<Image>;
 
     /// The layers of the `known` images need not be downloaded.
-    async fn pull(&self, name: String, known: Vec<Digest>, progress: Progress) -> Result<Image>;
+    async fn pull(&self, project: Name, name: String, known: Vec<Digest>, progress: Progress) -> Result<Image>;
 
     async fn signatures(&self, name: &str, digest: &Digest) -> Result<Vec<Signature>>;
 
@@ -271,9 +273,9 @@ pub trait ImageStore: Send + Sync {
 
     async fn make(&self, step: Step, making: Making, content: ByteStream) -> Result<Made>;
 
-    /// Ends the sandbox's processes and keeps its caches. With a `step`, what it wrote outside `left_out` is that
-    /// step's result. All that can follow is its deletion.
-    async fn harvest(&self, sandbox: &SandboxId, step: Option<Step>, left_out: Vec<String>) -> Result<Option<Image>>;
+    /// Ends the sandbox's processes and keeps its caches. What it wrote outside `left_out` is the result of the
+    /// `steps`, if there are any, which have one base. All that can follow is its deletion.
+    async fn harvest(&self, sandbox: &SandboxId, steps: Vec<Step>, left_out: Vec<String>) -> Result<Option<Image>>;
 
     async fn settle(&self, id: &Digest);
 

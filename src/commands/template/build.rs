@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -7,9 +8,9 @@ use stockade_client::{Client, Folder};
 use stockade_dockerfile::{Ignore, MAX_DOCKERFILE_BYTES, Stage, plan};
 
 use super::Settings;
-use crate::making;
 use crate::options::{LimitOptions, pair};
 use crate::policy_options::PolicyOptions;
+use crate::{making, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,9 +20,9 @@ pub struct Args {
     /// Or - for standard input [default: CONTEXT/Dockerfile]
     #[arg(short, long)]
     file: Option<PathBuf>,
-    /// Give an ARG its value; may be repeated
-    #[arg(long, value_name = "K=V", value_parser = pair)]
-    build_arg: Vec<(String, String)>,
+    /// Give an ARG a value, by default that of your variable; may be repeated
+    #[arg(long, value_name = "K[=V]")]
+    build_arg: Vec<String>,
     /// Stop at this stage
     #[arg(long, value_name = "STAGE")]
     target: Option<String>,
@@ -41,7 +42,12 @@ impl Args {
         let usual = ["Dockerfile", "dockerfile", "Containerfile"].map(|name| self.context.join(name));
         let file =
             self.file.or_else(|| usual.iter().find(|it| it.exists()).cloned()).unwrap_or_else(|| usual[0].clone());
-        let (dockerfile, args) = (read(&file)?, self.build_arg.into_iter().collect());
+        let given = |arg: String| pair(&arg).ok().or_else(|| std::env::var(&arg).ok().map(|value| (arg, value)));
+        let (dockerfile, args): (_, BTreeMap<_, _>) =
+            (read(&file)?, self.build_arg.into_iter().filter_map(given).collect());
+        for unused in args.keys().filter(|name| !dockerfile.contains(*name)) {
+            print::note(format_args!("the Dockerfile has no `ARG {unused}`"));
+        }
         let (policy, limits) = (self.policy.request()?, self.limits.request());
         let mut context = None;
         if plan(&dockerfile, &args, self.target.as_deref())?.iter().any(Stage::uses_context) {

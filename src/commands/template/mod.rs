@@ -87,7 +87,9 @@ impl Args {
                 progress::show(&progress, client.import_template(&at, &name, path, progress.clone())).await?
             }
             Action::Pull { name, image } => {
-                let request = PullRequest { image: image.unwrap_or(name.clone()), name: Some(name) };
+                // A digest is no name, and needs no refreshing.
+                let is_named = image.is_some() || !name.contains('@');
+                let request = PullRequest { image: image.unwrap_or(name.clone()), name: is_named.then_some(name) };
                 making::follow(client.pull(&at, &request).await?).await?
             }
             Action::Build(build) => build.execute(&client, &at).await?,

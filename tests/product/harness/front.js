@@ -6,6 +6,7 @@ const http = require("node:http");
 
 const LOGIN = `Basic ${Buffer.from("me:hunter2").toString("base64")}`;
 const tries = new Map();
+let tokens = 0;
 
 function forward(request, response, send) {
   if (request.url.includes("/blobs/")) {
@@ -22,7 +23,9 @@ function forward(request, response, send) {
 
 function guarded(request, response) {
   if (request.url.startsWith("/token")) {
-    response.writeHead(request.headers.authorization === LOGIN ? 200 : 401).end('{"token": "granted"}');
+    if (request.headers.authorization !== LOGIN) response.writeHead(401).end('{"details": "incorrect password"}');
+    else if (tokens++ === 0) response.writeHead(503).end("busy");
+    else response.end('{"token": "granted"}');
   } else if (request.headers.authorization === "Bearer granted") {
     forward(request, response, (body) => response.end(body));
   } else {
@@ -30,11 +33,14 @@ function guarded(request, response) {
   }
 }
 
-// Each thing fails once; then a large one is cut in half once. Those of an image named `changed` are spoilt.
+// Each thing fails once; then a large one is cut in half once. Those of an image named `changed` are spoilt, and
+// one named `lacking` has no layers.
 function unreliable(request, response) {
   const count = tries.get(request.url) ?? 0;
   tries.set(request.url, count + 1);
   if (request.url === "/v2/") return response.end();
+  if (request.url.includes("/lacking/blobs/") && tries.has("config")) return response.writeHead(404).end();
+  if (count === 1 && request.url.includes("/lacking/blobs/")) tries.set("config", 1);
   if (count === 0) return response.writeHead(503).end();
   forward(request, response, (body) => {
     if (body.length > 100000 && request.url.includes("/changed/")) body[9999] ^= 1;

@@ -142,6 +142,7 @@ impl Build {
         let state = State { env, user, workdir, shell };
         // This gives the same image, and keeps it if its name is removed meanwhile.
         self.images.push(images.derive(Some(id.clone()), presets(state.clone()), None).await?.id);
+        control.claims.end_use(&found.content);
         Ok(self.templates.entry(name.clone()).or_insert((Some(id), state)).clone())
     }
 

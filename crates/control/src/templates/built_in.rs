@@ -18,7 +18,11 @@ const POLICY: &str = "[[network]]\nhost = '*'\nmethods = ['GET', 'HEAD']";
 
 impl Control {
     pub(super) async fn built_in(&self, name: String, listener: Listener) -> Result<TemplateRecord> {
-        let (caller, _turn) = (Caller::builder(), self.pulling.hold(&name).await);
+        let caller = Caller::builder();
+        self.pulling.take(&caller.project.clone(), &name.clone(), self.build_in_turn(caller, name, listener)).await
+    }
+
+    async fn build_in_turn(&self, caller: Caller, name: String, listener: Listener) -> Result<TemplateRecord> {
         if let Some(found) = self.claim(&caller, &name).await? {
             return Ok(found);
         }

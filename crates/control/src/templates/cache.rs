@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use stockade_api::{Origin, Result};
 use stockade_store::TemplateRecord;
-use stockade_worker::{Forget, Swept};
+use stockade_worker::{Digest, Forget, Swept};
 
 use super::content;
 use crate::Control;
@@ -18,24 +18,46 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// The results of builds' steps go after this long, whatever room there is.
 const STEPS_KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
-/// The images that a create is about to use, which making room must not take from it.
+/// The images that a create is about to use. A claim that nobody ends lapses.
 #[derive(Default)]
-pub(crate) struct Claims(Mutex<HashMap<String, Instant>>);
+pub(crate) struct Claims {
+    /// Making room leaves these their names.
+    found: Mutex<HashMap<String, Instant>>,
+    /// These keep their files whatever happens.
+    uses: Mutex<Vec<(String, Instant)>>,
+}
 
 impl Claims {
     pub fn add(&self, content: &str) {
-        let mut claims = self.0.lock();
-        claims.retain(|_, since| since.elapsed() < CLAIMED_FOR);
-        claims.insert(content.into(), Instant::now());
+        let mut found = self.found.lock();
+        found.retain(|_, since| since.elapsed() < CLAIMED_FOR);
+        found.insert(content.into(), Instant::now());
     }
 
-    /// For when a recorded sandbox has it.
-    pub fn end(&self, content: &str) {
-        self.0.lock().remove(content);
+    pub fn begin_use(&self, content: &str) {
+        let mut uses = self.uses.lock();
+        uses.retain(|(_, since)| since.elapsed() < CLAIMED_FOR);
+        uses.push((content.into(), Instant::now()));
+    }
+
+    /// For when the worker holds it, or will not need it.
+    pub fn end_use(&self, content: &str) {
+        self.found.lock().remove(content);
+        let mut uses = self.uses.lock();
+        let _ = uses.iter().position(|(used, _)| used == content).map(|at| uses.remove(at));
     }
 
     fn has(&self, content: &str) -> bool {
-        self.0.lock().get(content).is_some_and(|since| since.elapsed() < CLAIMED_FOR)
+        self.found.lock().get(content).is_some_and(|since| since.elapsed() < CLAIMED_FOR)
+    }
+
+    fn in_use(&self) -> Vec<Digest> {
+        self.uses
+            .lock()
+            .iter()
+            .filter(|(_, since)| since.elapsed() < CLAIMED_FOR)
+            .flat_map(|(content, _)| content.parse())
+            .collect()
     }
 }
 
@@ -48,7 +70,8 @@ impl Control {
     pub(super) async fn sweep_and(&self, forget: Forget) -> Result<Swept> {
         // No name may come back after a power cut once its files are gone.
         self.store.flush().await?;
-        let keep = self.store.templates(None).await?.iter().map(content).collect::<Result<_>>()?;
+        let mut keep: BTreeSet<_> = self.store.templates(None).await?.iter().map(content).collect::<Result<_>>()?;
+        keep.extend(self.claims.in_use());
         self.worker.images().sweep(keep, forget).await
     }
 

@@ -12,7 +12,7 @@ use crate::operation::Operation;
 use crate::{Caller, Control};
 
 impl Control {
-    /// Nothing for `host`.
+    /// Nothing for `host`. The image stays, even if its name goes, until the claims are told of the end of its use.
     pub(crate) async fn permitted_template(
         &self,
         caller: &Caller,
@@ -33,7 +33,8 @@ impl Control {
         }
         let found = self.find_template(caller, name, listener).await?;
         grant.template_digest(name, Some(&found.template.digest))?;
-        self.require_signature(grant, &found).await?;
+        self.claims.begin_use(&found.content);
+        self.require_signature(grant, &found).await.inspect_err(|_| self.claims.end_use(&found.content))?;
         Ok(Some(ImageInUse {
             content: found.content,
             digest: found.template.digest,
@@ -79,7 +80,16 @@ impl Control {
         image: String,
         listener: &Listener,
     ) -> Result<TemplateRecord> {
-        let _turn = self.pulling.hold(&image).await;
+        self.pulling.take(&caller.project, &image.clone(), self.pull_in_turn(caller, name, image, listener)).await
+    }
+
+    async fn pull_in_turn(
+        &self,
+        caller: &Caller,
+        name: Option<String>,
+        image: String,
+        listener: &Listener,
+    ) -> Result<TemplateRecord> {
         if name.is_none()
             && let Some(found) = self.claim(caller, &image).await?
         {
@@ -88,7 +98,7 @@ impl Control {
         let known =
             self.store.templates(Some(caller.project.clone())).await?.iter().map(content).collect::<Result<_>>()?;
         let operation = self.begin(Operation::new(caller, "pull_template", format!("{image:.255}"))?).await?;
-        let stored = self.worker.images().pull(image.clone(), known, listener.progress()).await;
+        let stored = self.worker.images().pull(caller.project.clone(), image.clone(), known, listener.progress()).await;
         let naming =
             name.map_or_else(|| Naming::new(image.clone(), Origin::Cached), |it| Naming::new(it, Origin::Pulled));
         let named = self.name_image(caller, Naming { image: Some(image.clone()), ..naming }, stored).await;

@@ -7,6 +7,7 @@ mod find;
 mod listener;
 mod run;
 mod startup;
+mod turns;
 
 pub(crate) use cache::Claims;
 use futures_util::stream::BoxStream;
@@ -15,6 +16,7 @@ use stockade_api::{Code, Error, HOST_TEMPLATE, InProject, Origin, Page, Pruned, 
 use stockade_api::{Template, TemplateEvent, TemplateSettings};
 use stockade_store::TemplateRecord;
 use stockade_worker::{ByteStream, Digest, Forget, Image};
+pub(crate) use turns::Turns;
 
 use crate::operation::Operation;
 use crate::{Caller, Control};
@@ -57,10 +59,10 @@ impl Caller {
 
     /// A pull uses the server's network and its logins, so the operator names what a key may pull.
     fn require_pull(&self, image: &str) -> Result<()> {
-        if self.ceiling()?.is_none_or(|ceiling| ceiling.lists_template(image)) {
+        if self.ceiling()?.is_none_or(|ceiling| ceiling.lists_image(image)) {
             return Ok(());
         }
-        let hint = "ask the administrator to pull it, or for a key whose ceiling lists it under `templates`";
+        let hint = "ask the administrator to pull it, or for a key whose ceiling lists it, with its registry, under `templates`";
         Err(Error::new(Code::Forbidden, format!("this key may not pull `{image:.200}`"), hint))
     }
 }
@@ -161,7 +163,10 @@ impl Control {
         let name = async {
             let (Naming { name, origin, image, settings }, now) = (naming, crate::time_now());
             let old = self.store.use_template(caller.project.clone(), name.clone()).await?;
-            let settings = startup::changed(old.map(|it| it.template.settings).unwrap_or_default(), settings);
+            let is_refresh =
+                old.as_ref().is_some_and(|it| it.template.origin == Origin::Cached && it.template.image == image);
+            let origin = if is_refresh { Origin::Cached } else { origin };
+            let settings = startup::changed(caller, old.map(|it| it.template.settings).unwrap_or_default(), settings)?;
             let (digest, size_bytes) = (stored.digest.to_string(), stored.size_bytes);
             let template =
                 Template { name, digest, origin, image, size_bytes, settings, created_at: now, used_at: now };

@@ -2,8 +2,8 @@
 
 use futures_util::stream::{self, StreamExt};
 use serde_json::json;
-use stockade_api::{Code, Denial, Error, ExecEvent, ExecRequest, Outcome, Result, SandboxId, TemplateEvent};
-use stockade_dockerfile::{Action, Bind, Source, State};
+use stockade_api::{Code, Denial, Error, ExecEvent, ExecRequest, Name, Outcome, Result, SandboxId, TemplateEvent};
+use stockade_dockerfile::{Action, Bind, Cache, Source, State};
 use stockade_store::{ImageInUse, SandboxRecord};
 use stockade_worker::{ByteStream, CacheMount, Digest, Image};
 use tokio::sync::mpsc;
@@ -28,38 +28,23 @@ impl Build {
         let Action::Run { argv, env, user, workdir, caches, binds, has_network } = action else {
             return Err(Error::internal("the step is no RUN"));
         };
+        let (empty, binds): (Vec<Bind>, _) = binds.into_iter().partition(|bind| bind.from == Source::Scratch);
+        let (control, caches) = (self.control.clone(), mounts(&self.caller.project, caches, empty)?);
         // They are copied over the base for the sandbox alone.
         let (mut seen, left_out): (_, Vec<String>) = (base.clone(), binds.iter().map(|it| it.target.clone()).collect());
-        for Bind { from, source, target } in binds {
-            let copy = match from {
-                Source::Scratch => Action::Folder { path: target, owner: user.clone() },
-                from => Action::Copy {
-                    from,
-                    sources: vec![source],
-                    destination: target,
-                    owner: None,
-                    mode: None,
-                    unpacks: false,
-                },
-            };
+        for Bind { from, source, target: destination } in binds {
+            let copy =
+                Action::Copy { from, sources: vec![source], destination, owner: None, mode: None, unpacks: false };
             let image = self.make(seen, copy).await?.image.id;
             self.images.push(image.clone());
             seen = Some(image);
         }
-        let (control, project) = (self.control.clone(), &self.caller.project);
-        let mount = |it: stockade_dockerfile::Cache| {
-            let top = it.uid.try_into().ok().zip(it.gid.try_into().ok()).map(|(uid, gid)| (uid, gid, it.mode))?;
-            Some(CacheMount { project: project.clone(), id: it.id, target: it.target, top })
-        };
-        let caches: Option<Vec<CacheMount>> = caches.into_iter().map(mount).collect();
-        let caches = caches.filter(|all| all.len() <= MAX_CACHES).ok_or_else(|| {
-            Error::invalid("its cache mounts cannot be made", format!("give up to {MAX_CACHES}, with ids below 65536"))
-        })?;
-        let inputs = json!(["run", argv, env, user, workdir, caches, has_network, seen, left_out]);
+        let inputs =
+            json!(["run", argv, env, user, workdir, caches, has_network, seen, left_out, self.grant.secrets()]);
         // What was refused something may go otherwise under another policy.
-        let (step, if_refused) = (self.step(&base, inputs.clone()), self.step(&base, json!([inputs, self.grant])));
+        let steps = [self.step(&base, json!([inputs, self.grant])), self.step(&base, inputs)];
         let images = control.worker.images();
-        for known in [&step, &if_refused] {
+        for known in &steps {
             if let Some(image) = images.recall(known.clone()).await? {
                 self.listener.tell(announce(true)).await;
                 return Ok(image);
@@ -80,10 +65,15 @@ impl Build {
         self.in_sandbox(record, |id| async move {
             let request = ExecRequest { argv: Some(argv), cwd, ..ExecRequest::default() };
             let ending = this.execute(&id, request, None).await?;
-            let step = (ending.0.exit_code == 0).then_some(if ending.1.is_empty() { step } else { if_refused });
+            let steps = match &ending {
+                Ending(Outcome { exit_code: 0, .. }, refused) => {
+                    steps[..if refused.is_empty() { 2 } else { 1 }].to_vec()
+                }
+                _ => Vec::new(),
+            };
             let held = this.control.locks.hold(&id).await;
             this.control.current(&held).await?;
-            images.harvest(&id, step, left_out).await?.ok_or_else(|| ending.failure("the command"))
+            images.harvest(&id, steps, left_out).await?.ok_or_else(|| ending.failure("the command"))
         })
         .await
     }
@@ -160,6 +150,26 @@ impl Build {
         };
         self.listener.attend(execute).await
     }
+}
+
+/// A tmpfs is a cache that is not kept.
+fn mounts(project: &Name, caches: Vec<Cache>, empty: Vec<Bind>) -> Result<Vec<CacheMount>> {
+    let refusal =
+        || Error::invalid("its mounts cannot be made", format!("give up to {MAX_CACHES}, with ids below 65536"));
+    let mut all: Vec<CacheMount> = Vec::new();
+    for Cache { id, target, uid, gid, mode } in caches.into_iter().take(MAX_CACHES + 1) {
+        let (uid, gid) = uid.try_into().ok().zip(gid.try_into().ok()).ok_or_else(refusal)?;
+        // One would take the other's place.
+        let id = if all.iter().any(|it| it.id.as_ref() == Some(&id)) { format!("{id} {target}") } else { id };
+        all.push(CacheMount { project: project.clone(), id: Some(id), target, top: (uid, gid, mode) });
+    }
+    all.extend(empty.into_iter().map(|it| CacheMount {
+        project: project.clone(),
+        id: None,
+        target: it.target,
+        top: (0, 0, 0o1777),
+    }));
+    (all.len() <= MAX_CACHES).then_some(all).ok_or_else(refusal)
 }
 
 impl Ending {

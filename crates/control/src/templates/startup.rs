@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use stockade_api::{Code, Error, InProject, Origin, Result, Template, TemplateSettings};
+use stockade_api::{
+    Action, BUILT_IN_TEMPLATES, Code, Error, InProject, Name, Origin, Result, Template, TemplateSettings,
+};
+use stockade_policy::{Grant, Submitted};
 use stockade_store::SandboxRecord;
 use stockade_worker::{Launch, Startup, Warm};
 
@@ -24,17 +27,25 @@ pub(super) fn check(caller: &Caller, settings: &TemplateSettings) -> Result<()> 
         let hint = format!("give 1 to {MAX_READY_TIMEOUT_S} seconds, and a pool of up to {MAX_POOL}");
         return Err(Error::new(Code::InvalidLimit, "`ready_timeout_s` or `pool` is out of range", hint));
     }
+    let own = Grant { ceilings: caller.ceiling()?.into_iter().collect(), ..Grant::default() };
+    let mut verdicts =
+        start.iter().chain(ready).filter(|text| !text.is_empty()).map(|text| own.command(&Submitted::shell(text)));
+    if let Some(verdict) = verdicts.find(|verdict| verdict.action != Action::Allow) {
+        let message = format!("the key's ceiling does not let this command run unasked: {}", verdict.reason());
+        return Err(Error::new(Code::PolicyDenied, message, "give another, or ask the administrator to set it"));
+    }
     // Its sandboxes count against no project's quota.
     pool.iter().try_for_each(|_| caller.require_admin("sets a template's pool"))
 }
 
-pub(super) fn changed(old: TemplateSettings, new: TemplateSettings) -> TemplateSettings {
-    TemplateSettings {
+pub(super) fn changed(caller: &Caller, old: TemplateSettings, new: TemplateSettings) -> Result<TemplateSettings> {
+    old.pool.iter().try_for_each(|_| caller.require_admin("changes a template that has a pool"))?;
+    Ok(TemplateSettings {
         start: new.start.or(old.start).filter(|text| !text.trim().is_empty()),
         ready: new.ready.or(old.ready).filter(|text| !text.trim().is_empty()),
         ready_timeout_s: new.ready_timeout_s.or(old.ready_timeout_s),
         pool: new.pool.or(old.pool).filter(|size| *size > 0),
-    }
+    })
 }
 
 fn startup(settings: &TemplateSettings) -> Startup {
@@ -58,7 +69,7 @@ impl Control {
                 let Some(mut record) = control.store.use_template(caller.project.clone(), name.clone()).await? else {
                     return Err(control.unknown_template(&caller, &name).await);
                 };
-                record.template.settings = changed(record.template.settings, settings);
+                record.template.settings = changed(&caller, record.template.settings, settings)?;
                 // Making room would lose its settings.
                 if record.template.origin == Origin::Cached {
                     record.template.origin = Origin::Pulled;
@@ -77,9 +88,15 @@ impl Control {
         for record in self.store.templates(None).await? {
             let Some(size) = record.template.settings.pool.map(|size| size as usize) else { continue };
             let (image, startup) = (content(&record)?, startup(&record.template.settings));
-            match pools.iter_mut().find(|same| same.image == image && same.startup == startup) {
+            let is_shared =
+                record.project == Name::default_project() && BUILT_IN_TEMPLATES.contains(&&*record.template.name);
+            let project = (!is_shared).then_some(record.project);
+            match pools
+                .iter_mut()
+                .find(|same| same.project == project && same.image == image && same.startup == startup)
+            {
                 Some(same) => same.size += size,
-                None => pools.push(Warm { image, startup, size }),
+                None => pools.push(Warm { project, image, startup, size }),
             }
         }
         self.worker.keep_warm(pools).await;

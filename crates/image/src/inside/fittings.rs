@@ -1,13 +1,15 @@
 //! What an image needs in order to be a sandbox.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Owners, provide_folder};
+
+const MAX_SEARCHED: u64 = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub enum Fitting {
@@ -17,7 +19,7 @@ pub enum Fitting {
     Folder { path: PathBuf, mode: u32 },
     /// In place of whatever was there.
     File { path: PathBuf, text: String },
-    /// Where there is no such file, one with `otherwise` before the text is made, if that is given.
+    /// Unless the file has it. Where there is no such file, one with `otherwise` before the text is made, if that is given.
     Append { path: PathBuf, text: String, otherwise: Option<String> },
 }
 
@@ -37,7 +39,12 @@ pub fn apply(fittings: Vec<Fitting>, owners: Owners) -> io::Result<()> {
         }
         Fitting::File { path, text } => replace(path, text),
         Fitting::Append { path, text, .. } if path.is_file() => {
-            write!(File::options().append(true).open(path)?, "\n{text}")
+            let mut old = Vec::new();
+            File::open(path)?.take(MAX_SEARCHED).read_to_end(&mut old)?;
+            match String::from_utf8_lossy(&old).contains(text) {
+                true => Ok(()),
+                false => write!(File::options().append(true).open(path)?, "\n{text}"),
+            }
         }
         Fitting::Append { path, text, otherwise } => {
             otherwise.iter().try_for_each(|start| replace(path, &format!("{start}{text}")))

@@ -26,6 +26,8 @@ pub enum Task {
     Select { owners: Owners, sources: Vec<String>, unpacks: bool },
     /// Applies the selection on the pipe. Replies with [`Usage`].
     Place { owners: Owners, most: Usage, place: Place },
+    /// Replies with the paths that these lead to.
+    Resolve(Vec<PathBuf>),
     /// Its root is a sandbox's writable layer. Writes that to the pipe, as a layer's archive.
     Harvest { owners: Owners, left_out: Vec<PathBuf> },
 }
@@ -43,6 +45,9 @@ pub fn perform(task: &str, pipe: File) -> io::Result<String> {
         Task::Place { owners, most, place } => serde_json::to_string(&place.apply(pipe, owners, most)?)?,
         Task::Select { owners, sources, unpacks } => {
             serde_json::to_string(&select::write(&sources, unpacks, owners, pipe)?)?
+        }
+        Task::Resolve(paths) => {
+            serde_json::to_string(&paths.iter().flat_map(|it| it.canonicalize()).collect::<Vec<_>>())?
         }
         Task::Harvest { owners, left_out } => {
             let written = stockade_archive::Source::new("/".as_ref(), "".as_ref())?;

@@ -5,8 +5,7 @@ use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use stockade_archive::each_entry;
-use tar::Entry;
+use stockade_archive::{Entry, each_entry};
 
 use super::select::{ARCHIVE, FILE};
 use super::unpack::{Unpacker, at};
@@ -25,7 +24,8 @@ pub struct Place {
 impl Place {
     pub(super) fn apply(&self, selection: impl Read, owners: Owners, most: Usage) -> io::Result<Usage> {
         let unknown = |name| io::Error::other(format!("`{name}` is not in the image's /etc/passwd or /etc/group"));
-        let owner = self.owner.as_ref().map(|name| users::find(name).ok_or_else(|| unknown(name))).transpose()?;
+        let find = |name: &String| name.parse().ok().map(|id| (id, id)).or_else(|| users::find(name));
+        let owner = self.owner.as_ref().map(|name| find(name).ok_or_else(|| unknown(name))).transpose()?;
         let owner = owner.map(|(uid, gid)| (uid.into(), gid.into()));
         let mut unpacker = Unpacker { owners, most, owner, mode: self.mode, ..Unpacker::default() };
         let (destination, mut is_taken) = (absolute(self.destination.as_ref()), false);
@@ -33,7 +33,7 @@ impl Place {
             unpacker.provide(&destination).map_err(at(&destination))?;
         }
         each_entry(BufReader::with_capacity(1 << 18, selection), identity, |entry| {
-            let name = entry.path()?.into_owned();
+            let name = entry.path.clone();
             if name.starts_with(ARCHIVE) {
                 each_entry(decompressed(entry)?, at(&name), |inner| put(&mut unpacker, inner, &destination, 0))
             } else if !name.starts_with(FILE) || destination.is_dir() {
@@ -49,9 +49,9 @@ impl Place {
 }
 
 /// Into `folder`, without the first `skipped` parts of its name.
-fn put(unpacker: &mut Unpacker, entry: &mut Entry<impl Read>, folder: &Path, skipped: usize) -> io::Result<()> {
+fn put(unpacker: &mut Unpacker, entry: &mut Entry, folder: &Path, skipped: usize) -> io::Result<()> {
     let locate = |name: &Path| folder.iter().chain(absolute(name).iter().skip(1 + skipped)).collect::<PathBuf>();
-    let (path, is_folder) = (locate(&entry.path()?), entry.header().entry_type().is_dir());
+    let (path, is_folder) = (locate(&entry.path), entry.kind().is_dir());
     let result = match () {
         // A symlink to a folder stays, as /bin often is.
         () if path == folder || is_folder && path.is_symlink() && path.is_dir() => unpacker.provide(&path),

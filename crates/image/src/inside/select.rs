@@ -78,11 +78,8 @@ pub fn one_file(file: Option<(&str, u32, File)>, output: impl Write) -> io::Resu
 pub fn fingerprint(selection: impl Read) -> io::Result<Digest> {
     let mut so_far = Digest::of("");
     each_entry(BufReader::with_capacity(1 << 18, selection), identity, |entry| {
-        let records = entry.pax_extensions()?.into_iter().flatten().flatten();
-        let attributes: Vec<_> = records.map(|it| (it.key_bytes().to_vec(), it.value_bytes().to_vec())).collect();
-        let header = entry.header();
-        let facts = (header.entry_type(), header.mode()?, header.uid().ok(), header.gid().ok(), attributes);
-        let facts = format!("{so_far} {:?} {:?} {facts:?}\n", entry.path()?, entry.link_name()?);
+        let facts = (entry.kind(), entry.header.mode()?, entry.header.uid().ok(), entry.header.gid().ok());
+        let facts = format!("{so_far} {:?} {:?} {facts:?} {:?}\n", entry.path, entry.link, entry.attributes);
         so_far = Hashing::new(facts.as_bytes().chain(entry)).drain()?;
         Ok(())
     })?;

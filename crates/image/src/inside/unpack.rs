@@ -4,20 +4,24 @@ use std::collections::HashSet;
 use std::convert::identity;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufReader, Read};
+use std::hash::BuildHasher;
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags};
-use stockade_archive::{copy, each_entry, is_file};
-use tar::{Entry, EntryType};
+use stockade_archive::{Entry, copy, each_entry};
+use tar::EntryType;
 
 use super::{Owners, Usage, absolute, provide_folder};
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 const BLOCK: u64 = 4096;
+const HOLE: usize = 16 * 1024;
+/// Past this much of their paths, folders keep the time at which they were written.
+const MAX_FOLDER_BYTES: usize = 64 << 20;
 
 #[derive(Default)]
 pub struct Unpacker {
@@ -27,16 +31,17 @@ pub struct Unpacker {
     pub owner: Option<(u64, u64)>,
     pub mode: Option<u32>,
     pub used: Usage,
-    /// What this layer has written, and the folders above that. Its whiteouts hide only what is older.
-    pub written: HashSet<PathBuf>,
+    /// What this layer has written, and the folders above that, by their hashes. Its whiteouts hide only what is older.
+    pub written: HashSet<u64>,
     /// Writing in a folder changes its time, so these are set last.
-    pub folder_times: Vec<(PathBuf, u64)>,
+    pub folder_times: Vec<(PathBuf, Timespec)>,
+    pub folder_bytes: usize,
 }
 
 pub fn layer(archive: impl Read, owners: Owners, most: Usage) -> io::Result<Usage> {
     let mut unpacker = Unpacker { owners, most, ..Unpacker::default() };
     each_entry(BufReader::with_capacity(1 << 18, archive), identity, |entry| {
-        let path = absolute(&entry.path()?);
+        let path = absolute(&entry.path);
         unpacker.apply(&path, entry).map_err(at(&path))
     })?;
     Ok(unpacker.finish())
@@ -63,7 +68,7 @@ impl Unpacker {
         self.used
     }
 
-    fn apply(&mut self, path: &Path, entry: &mut Entry<impl Read>) -> io::Result<()> {
+    fn apply(&mut self, path: &Path, entry: &mut Entry) -> io::Result<()> {
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
         let hidden = match name.as_bytes().strip_prefix(WHITEOUT) {
             None => return self.write(path, entry, absolute),
@@ -80,33 +85,32 @@ impl Unpacker {
     }
 
     /// `locate` gives the path of the entry that a hard link names.
-    pub fn write(
-        &mut self,
-        path: &Path,
-        entry: &mut Entry<impl Read>,
-        locate: impl Fn(&Path) -> PathBuf,
-    ) -> io::Result<()> {
-        let (header, kind) = (entry.header().clone(), entry.header().entry_type());
-        let size = if is_file(entry) { entry.size() } else { kind.is_dir().into() };
+    pub fn write(&mut self, path: &Path, entry: &mut Entry, locate: impl Fn(&Path) -> PathBuf) -> io::Result<()> {
+        let (header, kind) = (entry.header.clone(), entry.kind());
+        let size = if entry.is_file() { entry.size } else { kind.is_dir().into() };
         self.charge(1, size.checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX))?;
         // A sandbox has its own /dev, and no device works elsewhere.
-        if matches!(kind, EntryType::XGlobalHeader | EntryType::Char | EntryType::Block) {
+        if matches!(kind, EntryType::Char | EntryType::Block) {
             return Ok(());
         }
         self.provide(path.parent().unwrap_or(path))?;
-        let _ = path.ancestors().all(|path| self.written.insert(path.into()));
+        let _ = path.ancestors().all(|path| self.written.insert(self.written.hasher().hash_one(path)));
         if !(kind.is_dir() && path.symlink_metadata().is_ok_and(|old| old.is_dir())) {
             remove(path)?;
         }
-        let target = || entry.link_name()?.ok_or_else(|| io::Error::other("the link has no target"));
+        let target = || entry.link.as_ref().ok_or_else(|| io::Error::other("the link has no target"));
         match kind {
             EntryType::Directory if path.is_dir() => {}
             EntryType::Directory => fs::create_dir(path)?,
-            EntryType::Link => return fs::hard_link(locate(&target()?), path),
+            EntryType::Link => return fs::hard_link(locate(target()?), path),
             EntryType::Symlink => symlink(target()?, path)?,
             EntryType::Fifo => rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::RUSR, 0)?,
-            _ if is_file(entry) => drop(copy(&mut *entry, &mut File::create_new(path)?)?),
-            _ => return Err(io::Error::other("it is a sparse file, or of an unknown kind")),
+            _ if entry.is_file() => {
+                let mut file = WithHoles(File::create_new(path)?, false);
+                let size = copy(&mut *entry, &mut file)?;
+                file.1.then(|| file.0.set_len(size)).transpose()?;
+            }
+            _ => return Err(io::Error::other("it is of an unknown kind")),
         }
         // A change of owner clears setuid bits and capabilities, so it comes first.
         let (uid, gid) = self.owner.unwrap_or((header.uid().unwrap_or(0), header.gid().unwrap_or(0)));
@@ -115,8 +119,12 @@ impl Unpacker {
             fs::set_permissions(path, Permissions::from_mode(self.mode.unwrap_or(header.mode()?) & 0o7777))?;
             self.set_attributes(path, entry)?;
         }
-        let time = header.mtime().unwrap_or(0);
-        self.folder_times.extend(kind.is_dir().then(|| (path.into(), time)));
+        let seconds = header.mtime().unwrap_or(0).min(u32::MAX.into());
+        let time = Timespec { tv_sec: seconds as i64, tv_nsec: entry.nanoseconds.into() };
+        if kind.is_dir() && self.folder_bytes < MAX_FOLDER_BYTES {
+            self.folder_bytes += path.as_os_str().len();
+            self.folder_times.push((path.into(), time));
+        }
         set_time(path, time)
     }
 
@@ -130,7 +138,7 @@ impl Unpacker {
 
     fn hide(&self, mut paths: Vec<PathBuf>) -> io::Result<()> {
         while let Some(path) = paths.pop() {
-            if !self.written.contains(&path) {
+            if !self.written.contains(&self.written.hasher().hash_one(path.as_path())) {
                 remove(&path)?;
             } else if !path.is_symlink() {
                 paths.extend(children(&path)?);
@@ -140,16 +148,14 @@ impl Unpacker {
     }
 
     /// Only those that mean the same in a sandbox. Overlayfs's own could redirect a folder to any other.
-    fn set_attributes(&self, path: &Path, entry: &mut Entry<impl Read>) -> io::Result<()> {
-        // The tar library cannot read a record that has a line break in it.
-        for record in entry.pax_extensions()?.into_iter().flatten().flatten() {
-            let Some(name) = record.key_bytes().strip_prefix(b"SCHILY.xattr.") else { continue };
+    fn set_attributes(&self, path: &Path, entry: &Entry) -> io::Result<()> {
+        for (name, value) in &entry.attributes {
             let is_plain = name.starts_with(b"user.") && !name.starts_with(b"user.overlay.");
             if is_plain
                 || name == b"security.capability"
                 || name.starts_with(b"system.posix_acl_") && self.owners == Owners::Exact
             {
-                match rustix::fs::lsetxattr(path, name, record.value_bytes(), XattrFlags::empty()) {
+                match rustix::fs::lsetxattr(path, &name[..], value, XattrFlags::empty()) {
                     Err(rustix::io::Errno::NOTSUP) => {}
                     set => set?,
                 }
@@ -159,12 +165,28 @@ impl Unpacker {
     }
 }
 
+/// Passes over runs of zeros, and notes that it has.
+struct WithHoles(File, bool);
+
+impl Write for WithHoles {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.len() < HOLE || bytes.chunks(HOLE).any(|chunk| *chunk != [0; HOLE][..chunk.len()]) {
+            return self.0.write(bytes);
+        }
+        self.1 = true;
+        self.0.seek_relative(bytes.len() as i64).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     if folder.is_dir() { fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect() } else { Ok(Vec::new()) }
 }
 
-fn set_time(path: &Path, seconds: u64) -> io::Result<()> {
-    let time = Timespec { tv_sec: seconds.min(u32::MAX.into()) as i64, tv_nsec: 0 };
+fn set_time(path: &Path, time: Timespec) -> io::Result<()> {
     Ok(rustix::fs::utimensat(
         CWD,
         path,

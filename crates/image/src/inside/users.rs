@@ -44,12 +44,13 @@ impl Owners {
     }
 }
 
-/// The ids of `NAME-OR-UID[:NAME-OR-GID]`, as a command would get them.
+/// The ids of `NAME-OR-UID[:NAME-OR-GID]`, as a command would get them. As in Docker, a uid that is not
+/// listed has the group 0.
 pub fn find(user: &str) -> Option<(u32, u32)> {
     let (user, group) = user.split_once(':').map_or((user, None), |(user, group)| (user, Some(group)));
     let number = |name: &str| if name == "root" { Some(0) } else { name.parse().ok() };
     let listed = row("/etc/passwd", user).and_then(|row| row.get(2)?.parse().ok().zip(row.get(3)?.parse().ok()));
-    let (uid, gid) = listed.or_else(|| number(user).map(|id| (id, id)))?;
+    let (uid, gid) = listed.or_else(|| number(user).map(|id| (id, 0)))?;
     let of_group = |group| row("/etc/group", group).and_then(|row| row.get(2)?.parse().ok()).or_else(|| number(group));
     Some((uid, group.map_or(Some(gid), of_group)?))
 }

@@ -43,7 +43,13 @@ impl From<Fault> for Failure {
                 .status()
                 .map_or((Code::PullFailed, UNREACHABLE, !error.is_connect()), |it| for_status(it.as_u16())),
             Fault::ServerError { code, .. } => for_status(*code),
-            Fault::UnauthorizedError { .. } | Fault::AuthenticationFailure(_) => for_status(401),
+            // The client gives only the body of a token service's refusal.
+            Fault::AuthenticationFailure(body) => {
+                let is_of_login =
+                    ["auth", "denied", "forbidden", "password"].iter().any(|it| body.to_lowercase().contains(it));
+                (Code::PullFailed, LOG_IN, !is_of_login)
+            }
+            Fault::UnauthorizedError { .. } => for_status(401),
             Fault::RegistryError { envelope, .. } => {
                 match envelope.errors.first().map(|it| format!("{:?}", it.code)).as_deref() {
                     Some("Toomanyrequests") => for_status(429),

@@ -13,7 +13,7 @@ use futures_util::{TryFutureExt, TryStreamExt};
 use login::login;
 use oci_client::client::{BlobResponse, Certificate, CertificateEncoding, ClientConfig, ClientProtocol};
 use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference, manifest};
+use oci_client::{Client, Reference, RegistryOperation, manifest};
 use stockade_api::{Code, Error, Result};
 use tokio::io::{AsyncSeek, AsyncSeekExt, AsyncWrite, AsyncWriteExt};
 
@@ -60,29 +60,40 @@ struct Source {
     client: Client,
     reference: Reference,
     auth: RegistryAuth,
+    /// Only a mirror has one.
+    next_host: Option<usize>,
+}
+
+fn is_default(reference: &Reference) -> bool {
+    "name".parse().is_ok_and(|plain: Reference| plain.registry() == reference.registry())
 }
 
 impl Registries {
-    pub async fn find(&self, name: &str) -> Result<Remote> {
-        self.ask(name, Source::describe).await
+    /// `skipped` hosts are not asked: it is 0 at first, and then the `next_host` of one that has failed.
+    pub async fn find(&self, name: &str, skipped: usize) -> Result<Remote> {
+        self.ask(name, skipped, Source::describe).await
     }
 
     /// Asks the image's mirrors and then its registry, until one has the answer.
-    async fn ask<T, F: Future<Output = Result<T>>>(&self, name: &str, question: impl Fn(Source) -> F) -> Result<T> {
+    async fn ask<T, F: Future<Output = Result<T>>>(
+        &self,
+        name: &str,
+        skipped: usize,
+        question: impl Fn(Source) -> F,
+    ) -> Result<T> {
         let reference: Reference = name.parse().map_err(|error| {
             Error::invalid(
                 format!("`{name:.200}` is not the name of an image: {error}"),
                 "write it like python:3.12-slim",
             )
         })?;
-        let is_default = "name".parse().is_ok_and(|plain: Reference| plain.registry() == reference.registry());
-        let keys = [reference.registry()].into_iter().chain(is_default.then_some(DEFAULT_REGISTRY));
+        let keys = [reference.registry()].into_iter().chain(is_default(&reference).then_some(DEFAULT_REGISTRY));
         let mut failures = Vec::new();
         let hosts: Vec<_> = keys.filter_map(|key| self.mirrors.get(key)).flatten().map(Some).chain([None]).collect();
-        for mirror in hosts {
+        for (index, mirror) in hosts.into_iter().enumerate().skip(skipped) {
             let mut reference = reference.clone();
             mirror.into_iter().for_each(|host| reference.set_mirror_registry(host.clone()));
-            match self.source(reference).and_then(&question).await {
+            match self.source(reference, mirror.map(|_| index + 1)).and_then(&question).await {
                 Ok(answer) => return Ok(answer),
                 Err(error) => failures.push(error),
             }
@@ -94,20 +105,25 @@ impl Registries {
         Err(Error { message: format!("cannot pull {name}: {}", error.message), ..error })
     }
 
-    async fn source(&self, reference: Reference) -> Result<Source> {
+    async fn source(&self, reference: Reference, next_host: Option<usize>) -> Result<Source> {
         let host = reference.resolve_registry().to_owned();
-        let auth = tokio::task::spawn_blocking({
-            let (host, registry) = (host.clone(), reference.registry().to_owned());
-            let is_mirror = reference.namespace().is_some();
-            move || {
-                login(&host).and_then(|auth| {
-                    if is_mirror || auth != RegistryAuth::Anonymous { Ok(auth) } else { login(&registry) }
-                })
-            }
-        });
-        let auth = auth.await.map_err(Error::internal)??;
+        let mut keys = vec![host.clone()];
+        if next_host.is_none() && is_default(&reference) {
+            // `docker login` gives a credential helper the first.
+            keys.extend([format!("https://{host}/v1/"), reference.registry().into()]);
+        }
+        let first_login = move || keys.iter().map(|key| login(key)).find(|it| *it != Ok(RegistryAuth::Anonymous));
+        let auth = tokio::task::spawn_blocking(first_login)
+            .await
+            .map_err(Error::internal)?
+            .unwrap_or(Ok(RegistryAuth::Anonymous))?;
         let source = |protocol| {
-            Ok::<_, Error>(Source { client: self.client(protocol)?, reference: reference.clone(), auth: auth.clone() })
+            Ok::<_, Error>(Source {
+                client: self.client(protocol)?,
+                reference: reference.clone(),
+                auth: auth.clone(),
+                next_host,
+            })
         };
         let is_listed = self.plain_http.contains(&host);
         if !is_listed
@@ -116,8 +132,7 @@ impl Registries {
                 .any(|it| host.strip_prefix(it).is_some_and(|rest| rest.is_empty() || rest.starts_with(':')))
         {
             let secure = source(ClientProtocol::Https)?;
-            let is_secure =
-                !matches!(secure.manifest(None).await, Err(Failure { error, .. }) if error.hint == UNREACHABLE);
+            let is_secure = !matches!(secure.log_in().await, Err(Failure { error, .. }) if error.hint == UNREACHABLE);
             return if is_secure { Ok(secure) } else { source(ClientProtocol::Http) };
         }
         source(if is_listed { ClientProtocol::Http } else { ClientProtocol::Https })
@@ -143,7 +158,20 @@ impl Registries {
 }
 
 impl Source {
+    /// The client would do this by itself, but pass over a failure, and panic at a token that is no header's value.
+    async fn log_in(&self) -> std::result::Result<(), Failure> {
+        let token = self.client.auth(&self.reference, &self.auth, RegistryOperation::Pull).await?;
+        match token.is_none_or(|token| token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            true => Ok(()),
+            false => Err(Failure {
+                error: Error::new(Code::PullFailed, "its token is malformed", "check that the host is an OCI registry"),
+                may_pass: false,
+            }),
+        }
+    }
+
     async fn describe(self) -> Result<Remote> {
+        persistently(|| self.log_in()).await?;
         let mut json = persistently(|| self.manifest(None)).await?;
         let digest = Digest::of(&json);
         for _ in 0..=MAX_NESTING {
@@ -236,6 +264,11 @@ impl Source {
 }
 
 impl Remote {
+    /// For [`Registries::find`], if a mirror has a manifest but not its layers.
+    pub fn next_host(&self) -> Option<usize> {
+        self.source.next_host
+    }
+
     /// Writes a layer to the file, and checks its digest. `progress` is told of each further count of bytes.
     pub async fn download(
         &self,

@@ -16,7 +16,7 @@ const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
 impl Registries {
     /// None of them is verified.
     pub async fn signatures(&self, name: &str, digest: &Digest) -> Result<Vec<Signature>> {
-        match self.ask(name, |source| source.signatures(digest)).await {
+        match self.ask(name, 0, |source| source.signatures(digest)).await {
             Err(error) if error.code == Code::UnknownTemplate => Ok(Vec::new()),
             result => result,
         }
@@ -26,6 +26,7 @@ impl Registries {
 impl Source {
     /// To find none is an error, so that the next host is asked.
     async fn signatures(self, digest: &Digest) -> Result<Vec<Signature>> {
+        persistently(|| self.log_in()).await?;
         let (registry, repository) = (self.reference.resolve_registry(), self.reference.repository());
         let tag = Reference::with_tag(registry.into(), repository.into(), format!("sha256-{}.sig", digest.digits()));
         let tagged = || async { Ok(self.client.pull_manifest_raw(&tag, &self.auth, &MEDIA_TYPES).await?.0) };

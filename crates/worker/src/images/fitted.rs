@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 
-use stockade_api::{Error, Result};
+use stockade_api::{Code, Error, Result};
 use stockade_image::inside::{Fitting, Task};
-use stockade_image::{DEFAULT_PATH, Digest, bad_image};
+use stockade_image::{DEFAULT_PATH, Digest};
 use stockade_runtime::Overlay;
 
 use super::{Hold, Images, failed, read};
@@ -43,8 +43,12 @@ impl Images {
             let json = serde_json::to_vec(&fittings).map_err(Error::internal)?;
             let ((), ids): (_, Option<(u32, u32)>) = self
                 .write_layer(&record.layers, &draft, &task, |mut pipe| Ok(pipe.write_all(&json).unwrap_or_default()))?;
-            let ids = ids
-                .ok_or_else(|| bad_image(format_args!("its user `{user}` is not in its /etc/passwd or /etc/group")))?;
+            let hint = "add the user to the image, with ids below 65536, or name another";
+            let ids = ids.filter(|(uid, gid)| uid.max(gid) < &65536).ok_or_else(|| {
+                let message =
+                    format!("the image's user `{:.80}` is not one that it has", user.escape_debug().to_string());
+                Error::new(Code::InvalidImage, message, hint)
+            })?;
             std::fs::write(draft.path.join(IDS), format!("[{}, {}]", ids.0, ids.1))
                 .and_then(|()| draft.publish(&dir))
                 .map_err(failed)?;
@@ -61,17 +65,24 @@ impl Images {
                 env.get(&name).filter(|_| name == "NODE_OPTIONS").map_or(String::new(), |flag| format!("{flag} "));
             env.insert(name, ours + &value);
         }
+        let ids: (u32, u32) = read(&dir.join(IDS)).map_err(failed)?;
         Ok(Fitted {
             layers,
             env,
-            user,
-            ids: read(&dir.join(IDS)).map_err(failed)?,
+            user: if user.parse::<u32>().is_ok() { format!("{user}:{}", ids.1) } else { user },
+            ids,
             workdir: record.settings.workdir,
             caches: record
                 .caches
                 .map(|all| all.iter().enumerate().map(|(index, it)| self.overlay(index, it)).collect()),
             _hold,
         })
+    }
+
+    /// The files that are wholly this layer's. What a build's step does to them is no part of its result.
+    pub(super) fn generated(&self) -> impl Iterator<Item = PathBuf> {
+        let whole = |fitting| if let Fitting::File { path, .. } = fitting { Some(path) } else { None };
+        self.fittings(&[], "").into_iter().filter_map(whole)
     }
 
     /// An image with no roots of its own gets the host's.

@@ -117,7 +117,15 @@ impl Images {
             (_, Task::Unpack { .. } | Task::Fit { .. }) => bad_image(error),
             _ => {
                 let message = format!("{:.500}", error.to_string().replace(char::is_control, " "));
-                Error::new(Code::BuildFailed, message, "check the step's paths, and what .dockerignore leaves out")
+                Error::new(
+                    Code::BuildFailed,
+                    message,
+                    if matches!(task, Task::Select { .. }) {
+                        "check the path, and what .dockerignore leaves out"
+                    } else {
+                        "change the step"
+                    },
+                )
             }
         })?;
         serde_json::from_str(&reply).map_err(Error::internal)

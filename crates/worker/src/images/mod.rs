@@ -55,6 +55,7 @@ pub struct Images {
     unsettled: Mutex<Vec<(Digest, Hold)>>,
     /// Held while an image is fitted, so that a burst of creates does it once.
     fitting: Mutex<()>,
+    pulls: pull::Pulls,
 }
 
 /// While it exists, what it was taken for is not swept.
@@ -114,8 +115,8 @@ impl Images {
             Ids::Subordinate => Owners::Shifted,
             Ids::One => Owners::Flat,
         };
-        let (held, unsettled, fitting) = Default::default();
-        Ok(Self { dir, runtime, settings, owners, headroom, trusted_pem, held, unsettled, fitting })
+        let (held, unsettled, fitting, pulls) = Default::default();
+        Ok(Self { dir, runtime, settings, owners, headroom, trusted_pem, held, unsettled, fitting, pulls })
     }
 
     pub fn settle(&self, id: &Digest) {

@@ -69,7 +69,8 @@ pub struct Made {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CacheMount {
     pub project: Name,
-    pub id: String,
+    /// Without one it starts empty, and is not kept.
+    pub id: Option<String>,
     pub target: String,
     pub top: (u16, u16, u32),
 }
@@ -82,9 +83,9 @@ pub(super) struct Cache {
 }
 
 impl CacheMount {
-    fn step(&self) -> Step {
-        let key = Digest::of(json!(["cache", self.id, self.top]).to_string());
-        Step { project: self.project.clone(), base: None, key, is_fresh: false }
+    fn step(&self) -> Option<Step> {
+        let key = Digest::of(json!(["cache", self.id.as_ref()?, self.top]).to_string());
+        Some(Step { project: self.project.clone(), base: None, key, is_fresh: false })
     }
 }
 
@@ -138,7 +139,7 @@ impl Images {
         settings.check()?;
         let mut held = Vec::new();
         let mut fill = |mount: CacheMount| {
-            let image = self.recall(&mount.step());
+            let image = mount.step().and_then(|step| self.recall(&step));
             let stack = self.stack_of(image.as_ref().map(|image| &image.id)).unwrap_or_default();
             image.inspect(|image| self.settle(&image.id));
             held.push(stack.clone());
@@ -148,26 +149,35 @@ impl Images {
         self.fit_or_settle(self.store(self.stack_of(base)?, settings, caches)?)
     }
 
-    /// `written` has the writable layers of a sandbox of the image `ran`: its root's, then each cache's. Without a
-    /// `step`, only the caches are kept.
+    /// `written` has the writable layers of a sandbox of the image `ran`: its root's, then each cache's. With no
+    /// `steps`, only the caches are kept.
     pub fn harvest(
         &self,
         ran: &Digest,
-        step: Option<&Step>,
+        steps: &[Step],
         left_out: &[String],
         written: Vec<OwnedFd>,
     ) -> Result<Option<Image>> {
         let (record, mut written) = (self.record(ran)?, written.into_iter());
         let root = written.next();
         for (cache, written) in record.caches.into_iter().flatten().zip(written) {
-            if let Err(error) = self.update_cache(&cache, written) {
+            if let Some(step) = cache.mount.step()
+                && let Err(error) = self.update_cache(&step, &cache.layers, written)
+            {
                 tracing::warn!(%error, "a build's cache mount starts anew");
-                let _ = fs::remove_file(self.step_file(&cache.mount.step()));
+                let _ = fs::remove_file(self.step_file(&step));
             }
         }
-        let Some((step, root)) = step.zip(root) else { return Ok(None) };
-        let stack = self.with_written(self.stack_of(step.base.as_ref())?, root, left_out)?;
-        self.remember(step, self.store(stack, Settings::default(), None)?).map(Some)
+        let Some((first, root)) = steps.first().zip(root) else { return Ok(None) };
+        let mut left_out: Vec<PathBuf> = left_out.iter().map(PathBuf::from).collect();
+        if !left_out.is_empty() {
+            let (draft, (unused, _)) = (self.draft()?, io::pipe().map_err(Error::internal)?);
+            left_out = self.visit(self.view(&record.layers, &draft), &Task::Resolve(left_out), unused.into())?;
+        }
+        left_out.extend(self.generated());
+        let stack = self.with_written(self.stack_of(first.base.as_ref())?, root, left_out)?;
+        let image = self.store(stack, Settings::default(), None)?;
+        steps.iter().try_fold(image, |image, step| self.remember(step, image)).map(Some)
     }
 
     pub(super) fn overlay(&self, index: usize, Cache { mount, layers }: &Cache) -> Overlay {
@@ -181,8 +191,8 @@ impl Images {
         }
     }
 
-    fn update_cache(&self, cache: &Cache, written: OwnedFd) -> Result<()> {
-        let mut stack = self.with_written(self.stack(&cache.layers)?, written, &[])?;
+    fn update_cache(&self, step: &Step, layers: &[Digest], written: OwnedFd) -> Result<()> {
+        let mut stack = self.with_written(self.stack(layers)?, written, Vec::new())?;
         if stack.keys.len() > CACHE_LAYERS {
             let (all, draft) = (std::mem::take(&mut stack), self.draft()?);
             let task = Task::Select { owners: self.owners, sources: vec!["/".into()], unpacks: false };
@@ -191,13 +201,13 @@ impl Images {
                 self.read_from(self.view(&all.keys, &draft), &task, |selection| self.feed(selection, Some(pipe)))
             })?;
         }
-        let image = self.remember(&cache.mount.step(), self.store(stack, Settings::default(), None)?)?;
+        let image = self.remember(step, self.store(stack, Settings::default(), None)?)?;
         self.settle(&image.id);
         Ok(())
     }
 
-    fn with_written(&self, mut stack: Stack, written: OwnedFd, left_out: &[String]) -> Result<Stack> {
-        let task = Task::Harvest { owners: self.owners, left_out: left_out.iter().map(PathBuf::from).collect() };
+    fn with_written(&self, mut stack: Stack, written: OwnedFd, left_out: Vec<PathBuf>) -> Result<Stack> {
+        let task = Task::Harvest { owners: self.owners, left_out };
         let feed = |pipe| self.read_from(Visited::Folder(written), &task, |archive| self.feed(archive, Some(pipe)));
         self.push_new(&mut stack, None, feed).map(|()| stack)
     }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use stockade_api::{Error, Result, SandboxId};
+use stockade_api::{Error, Name, Result, SandboxId};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::LocalWorker;
@@ -34,8 +34,8 @@ impl ImageStore for LocalWorker {
         self.with_images(|images| images.import(archive)).await
     }
 
-    async fn pull(&self, name: String, known: Vec<Digest>, progress: Progress) -> Result<Image> {
-        self.images.clone().pull(name, known, progress).await
+    async fn pull(&self, project: Name, name: String, known: Vec<Digest>, progress: Progress) -> Result<Image> {
+        self.images.clone().pull(project, name, known, progress).await
     }
 
     async fn signatures(&self, name: &str, digest: &Digest) -> Result<Vec<Signature>> {
@@ -64,7 +64,7 @@ impl ImageStore for LocalWorker {
         self.with_images(move |images| images.make(&step, making, context.as_ref().map(|it| it.files()), content)).await
     }
 
-    async fn harvest(&self, sandbox: &SandboxId, step: Option<Step>, left_out: Vec<String>) -> Result<Option<Image>> {
+    async fn harvest(&self, sandbox: &SandboxId, steps: Vec<Step>, left_out: Vec<String>) -> Result<Option<Image>> {
         let sandbox = self.find(sandbox)?;
         let caches = sandbox.parts.image.as_ref().and_then(|image| image.caches.as_ref());
         let (ran, caches) =
@@ -72,7 +72,7 @@ impl ImageStore for LocalWorker {
         let names = ["root".into()].into_iter().chain(caches.iter().map(|cache| cache.name.clone())).collect();
         sandbox.network.close().await;
         let written = sandbox.instance.harvest(names).await?;
-        self.with_images(move |images| images.harvest(&ran, step.as_ref(), &left_out, written)).await
+        self.with_images(move |images| images.harvest(&ran, &steps, &left_out, written)).await
     }
 
     async fn settle(&self, id: &Digest) {

@@ -155,6 +155,9 @@ pub fn unsupported(data_dir: &Path, error: &io::Error) -> Error {
     if error.to_string().contains("protect /") {
         return Error::invalid(error.to_string(), "change that path under the policy's [files]");
     }
+    if error.to_string().contains("make /") {
+        return Error::invalid(error.to_string(), "a mount needs that path, so change the one or the other");
+    }
     let checks = diagnose(data_dir).unwrap_or_default();
     let cause = checks.into_iter().find(|check| check.verdict == Verdict::Failed);
     let hint = cause.and_then(|check| Some(format!("{}: {}", check.detail, check.remedy?)));

@@ -179,7 +179,10 @@ impl LocalWorker {
     fn pool_for(&self, blueprint: &Blueprint, launch: &Launch) -> Option<Pool> {
         let Some(image) = &blueprint.image else { return Some(self.pool.clone()) };
         let fits = |it: &Warm| {
-            it.image == *image && it.startup == launch.startup && !(launch.needs_env && it.startup.start.is_some())
+            it.image == *image
+                && it.project.as_ref().is_none_or(|own| *own == blueprint.project)
+                && it.startup == launch.startup
+                && !(launch.needs_env && it.startup.start.is_some())
         };
         self.warm.lock().iter().find(|(warm, _)| fits(warm)).map(|(_, pool)| pool.clone())
     }

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use stockade_api::{Code, Error, Result};
-use stockade_archive::{each_entry, is_file, parts_below_root};
+use stockade_archive::{Entry, each_entry, parts_below_root};
 use stockade_runtime::remove_tree;
-use tar::{Entry, EntryType};
+use tar::EntryType;
 
 use crate::space;
 
@@ -74,15 +74,13 @@ impl Unpacker {
         each_entry(archive, bad_archive, |entry| self.apply(entry)).map(|()| self.size)
     }
 
-    fn apply(&mut self, entry: &mut Entry<impl Read>) -> Result<()> {
-        let name = entry.path().map_err(bad_archive)?.into_owned();
-        let (header, path) = (entry.header().clone(), self.inside(&name)?);
+    fn apply(&mut self, entry: &mut Entry) -> Result<()> {
+        let name = entry.path.clone();
+        let (header, path) = (entry.header.clone(), self.inside(&name)?);
         // No setuid or setgid, and the server can always read and remove what it stored.
         let mode = header.mode().map_err(bad_archive)? & 0o777;
-        let link =
-            || entry.link_name().ok().flatten().map(PathBuf::from).ok_or_else(|| bad_archive("a link has no target"));
+        let link = || entry.link.clone().ok_or_else(|| bad_archive("a link has no target"));
         match header.entry_type() {
-            EntryType::XGlobalHeader => {}
             EntryType::Directory if path == self.root => {}
             _ if path == self.root => return Err(bad_archive("its root is not a folder")),
             EntryType::Directory => {
@@ -107,8 +105,8 @@ impl Unpacker {
                 self.charge(footprint(&fs::symlink_metadata(&source).map_err(failed)?))?;
                 fs::hard_link(source, &path).map_err(failed)?;
             }
-            _ if is_file(entry) => {
-                self.make_way(&path, entry.size().max(1).checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX))?;
+            _ if entry.is_file() => {
+                self.make_way(&path, entry.size.max(1).checked_next_multiple_of(BLOCK).unwrap_or(u64::MAX))?;
                 let modified = UNIX_EPOCH + Duration::from_secs(header.mtime().unwrap_or(0).min(u32::MAX.into()));
                 let mut file = File::create_new(&path).map_err(failed)?;
                 io::copy(&mut io::BufReader::with_capacity(1 << 16, entry), &mut file).map_err(failed)?;
