@@ -75,7 +75,7 @@ pub enum Command {
     Url(url::Args),
     /// Make a sandbox's TCP port reachable on this machine
     Forward(forward::Args),
-    /// Import, pull, list and remove templates
+    /// Import, pull, build, change, list and remove templates
     Template(template::Args),
     /// Check, store and apply policies, and see what they decide
     #[command(subcommand)]

@@ -57,8 +57,9 @@ impl Listener {
             let mut last = last.lock();
             if done_bytes == total_bytes || last.is_none_or(|at| at.elapsed() >= PROGRESS_EVERY) {
                 *last = Some(Instant::now());
-                let events = events.as_ref().and_then(mpsc::WeakSender::upgrade);
-                let _ = events.map(|events| events.try_send(TemplateEvent::Progress { done_bytes, total_bytes }));
+                if let Some(events) = events.as_ref().and_then(mpsc::WeakSender::upgrade) {
+                    let _ = events.try_send(TemplateEvent::Progress { done_bytes, total_bytes });
+                }
             }
         })
     }

@@ -41,8 +41,8 @@ impl Images {
             let fittings = self.fittings(&folders, &trust::host_roots());
             let (draft, task) = (self.draft()?, Task::Fit { owners: self.owners, user: user.clone() });
             let json = serde_json::to_vec(&fittings).map_err(Error::internal)?;
-            let ((), ids): (_, Option<(u32, u32)>) = self
-                .write_layer(&record.layers, &draft, &task, |mut pipe| Ok(pipe.write_all(&json).unwrap_or_default()))?;
+            let (_, ids): (_, Option<(u32, u32)>) =
+                self.write_layer(&record.layers, &draft, &task, |mut pipe| Ok(pipe.write_all(&json)))?;
             let hint = "add the user to the image, with ids below 65536, or name another";
             let ids = ids.filter(|(uid, gid)| uid.max(gid) < &65536).ok_or_else(|| {
                 let message =

@@ -68,6 +68,11 @@ impl Interpreters {
         Call::begin(guest, process, cell, output, restarted, turn).map(|call| call.events().boxed())
     }
 
+    /// Also one that only waits for its turn, of which the agent knows nothing.
+    pub fn has_call(&self) -> bool {
+        self.0.lock().values().any(|queue| queue.strong_count() > 0)
+    }
+
     /// Waits until the context runs nothing, and gives its latest process.
     async fn free(&self, guest: &Guest, context: &Name) -> Result<(OwnedMutexGuard<()>, Option<Process>)> {
         let turn = self.turn(context).await;

@@ -369,10 +369,10 @@ impl Worker for LocalWorker {
     }
 
     async fn is_busy(&self, id: &SandboxId) -> bool {
-        match self.guest(id) {
-            Ok(guest) => guest.is_busy().await,
-            Err(_) => false,
-        }
+        let Ok((guest, sandbox)) = self.find(id).and_then(|sandbox| Ok((sandbox.guest()?, sandbox))) else {
+            return false;
+        };
+        guest.is_busy().await || sandbox.interpreters.has_call()
     }
 
     async fn workspace_changed(&self, id: &SandboxId) -> bool {
