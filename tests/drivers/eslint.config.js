@@ -10,6 +10,17 @@ module.exports = [
     rules: {
       eqeqeq: "error",
       "prefer-const": "error",
+    },
+  },
+  {
+    files: ["tests/**"],
+    languageOptions: {
+      globals: Object.fromEntries(Object.getOwnPropertyNames(globalThis).map((name) => [name, "readonly"])),
+    },
+  },
+  {
+    files: ["**/driver.js"],
+    rules: {
       // A call can hide a global, so the driver takes its own copies from globalThis.
       "no-restricted-globals": [
         "error",
