@@ -130,7 +130,7 @@ fn faults_are_named_even_in_unused_stages() {
         ("COPY --parents a b", "--parents"),
         ("COPY --from=last a b", "earlier"),
         ("RUN --mount=type=secret,id=$a x", "secret"),
-        ("RUN --network=host x", "host"),
+        ("RUN --network=bridge x", "bridge"),
         ("RUN <<EOF", "EOF"),
         ("ADD https://example.test/a.git#main b", "git clone"),
         ("FROM --platform=windows/amd64 a", "windows"),
