@@ -15,6 +15,12 @@ pub fn headline(approval: &Approval) -> String {
         Subject::Request { method, url, .. } => format!("{method} {url}"),
         Subject::Connection { host, port } => format!("a connection to {host}:{port}"),
         Subject::Command { command, .. } => command.clone(),
+        Subject::Promotion { review, commit: Some(commit), .. } => {
+            format!("the commits up to {commit:.12} of review {review:.12}")
+        }
+        Subject::Promotion { review, count, .. } => {
+            format!("{} of review {review:.12}", crate::review::count(*count as usize))
+        }
     });
     if text.chars().count() > HEADLINE { format!("{text:.HEADLINE$} [cut]") } else { text }
 }
@@ -36,6 +42,12 @@ pub fn describe(approval: &Approval) -> Vec<String> {
             lines.push(format!(
                 "A connection to {host}:{port}. It has not begun as HTTP, and may carry anything, unseen"
             ));
+        }
+        Subject::Promotion { review, paths, released, .. } => {
+            lines.push(format!("The promotion of {}", headline(approval)));
+            lines.push(format!("`stockade diff {sandbox} --review {review:.12} --patch` shows its files"));
+            lines.extend(released.iter().map(|path| format!("Although it is held back: {path}")));
+            lines.extend(paths.iter().map(|path| format!("  | {path}")));
         }
         Subject::Command { command, cwd, user, env, stdin, open_stdin } => {
             lines.extend(open_stdin.then(|| "Its input stays open, and what it is sent later is not shown".into()));

@@ -5,11 +5,15 @@ mod approval;
 mod attach;
 mod commands;
 mod connect;
+mod each;
 mod making;
 mod options;
 mod policy_options;
 mod print;
 mod progress;
+mod promotion;
+mod question;
+mod review;
 #[cfg(feature = "server")]
 mod scratch;
 mod stdio;

@@ -9,7 +9,7 @@ use clap::Args;
 use stockade_api::units::{parse_duration, parse_mib};
 use stockade_api::{
     BUILT_IN_TEMPLATES, CreateSandbox, ExecRequest, InProject, LimitsRequest, Name, OnIdle, PullRequest, Result, Tier,
-    names_an_image,
+    VolumeMount, names_an_image,
 };
 use stockade_client::{Client, Folder, RemoteProcess};
 
@@ -20,7 +20,7 @@ use crate::{connect, making, print};
 #[derive(Args)]
 #[command(next_help_heading = "Sandbox options")]
 pub struct SandboxOptions {
-    /// What the sandbox starts with: a template, or an image such as python:3.12-slim [default: host]
+    /// What the sandbox starts with: a template, a snapshot, or an image such as python:3.12-slim [default: host]
     #[arg(long)]
     template: Option<String>,
     /// The kind of boundary [default: container]
@@ -49,12 +49,18 @@ pub struct SandboxOptions {
     /// How long it may go unused [default: 15m]
     #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
     idle: Option<u64>,
-    /// What happens then: delete or stop [default: delete, or stop if it has a name]
+    /// What happens then: delete, stop, pause or keep [default: delete, or stop if it has a name]
     #[arg(long, value_name = "ACTION")]
     on_idle: Option<OnIdle>,
+    /// Delete it once it has been stopped for this long [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
+    retention: Option<u64>,
+    /// Mount a volume; may be repeated
+    #[arg(long, value_name = "NAME:PATH[:ro]", value_parser = mount)]
+    volume: Vec<VolumeMount>,
     /// Upload this folder and show it, writable, at /workspace. Your copy never changes
     #[arg(long, value_name = "DIR")]
-    workspace: Option<PathBuf>,
+    pub workspace: Option<PathBuf>,
     /// Upload these files although git ignores them; may be repeated
     #[arg(long, value_name = "PATTERN", requires = "workspace")]
     include: Vec<String>,
@@ -151,6 +157,16 @@ pub fn pair(text: &str) -> std::result::Result<(String, String), String> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or_else(|| "write it as KEY=VALUE".into())
 }
 
+fn mount(text: &str) -> std::result::Result<VolumeMount, String> {
+    let (name, path, read_only) = match text.split(':').collect::<Vec<_>>()[..] {
+        [name, path] | [name, path, "rw"] => (name, path, false),
+        [name, path, "ro"] => (name, path, true),
+        _ => return Err("write it as NAME:PATH, or NAME:PATH:ro".into()),
+    };
+    let name = name.parse().map_err(|why| format!("{why}; a folder of yours goes after --workspace"))?;
+    Ok(VolumeMount { name, path: path.into(), read_only })
+}
+
 pub fn whole_seconds(text: &str) -> std::result::Result<u64, String> {
     parse_duration(text).map(|duration| duration.as_secs_f64().ceil() as u64)
 }
@@ -205,6 +221,8 @@ impl SandboxOptions {
             ttl_s: self.ttl,
             idle_s: self.idle,
             on_idle: self.on_idle,
+            retention_s: self.retention,
+            volumes: Some(self.volume).filter(|mounts| !mounts.is_empty()),
             workspace,
             policy: policy.policy,
             allow: Some(policy.allow),

@@ -25,6 +25,11 @@ pub fn note(text: impl std::fmt::Display) {
     let _ = writeln!(io::stderr().lock(), "stockade: {text}");
 }
 
+/// What goes with a question, and is no part of the output.
+pub fn aside(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr().lock(), "{text}");
+}
+
 /// For a note that may come while the terminal is in raw mode.
 pub fn line_end() -> &'static str {
     if rustix::termios::isatty(rustix::stdio::stderr()) { "\r" } else { "" }

@@ -18,7 +18,7 @@ use crate::print;
 use crate::stdio::Input;
 
 /// Undoes what the command may have set to hide or disguise text: colours, line drawing, no wrapping, a scrolling region.
-const PLAIN: &str = "\x18\x1b[0m\x0f\x1b(B\x1b[?7h\x1b7\x1b[r\x1b8\r\n";
+pub const PLAIN: &str = "\x18\x1b[0m\x0f\x1b(B\x1b[?7h\x1b7\x1b[r\x1b8\r\n";
 const MAX_LINES: usize = 40;
 const MAX_CHARACTERS: usize = 3000;
 const LOOK_EVERY: Duration = Duration::from_millis(20);

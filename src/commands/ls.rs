@@ -1,8 +1,8 @@
 use jiff::Timestamp;
-use stockade_api::{Page, Result};
+use stockade_api::{Page, Result, Sandbox};
 
-use crate::connect;
 use crate::print::{self, between, or_dash};
+use crate::{connect, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,18 +23,23 @@ impl Args {
         if self.quiet {
             return items.iter().try_for_each(|sandbox| print::line(&sandbox.id));
         }
-        let now = Timestamp::now();
-        let rows = items.into_iter().map(|it| {
-            let expires = it.expires_at.map(|at| format!("in {}", between(now, at)));
-            [
-                it.id.to_string(),
-                or_dash(it.name),
-                it.state.to_string(),
-                it.template,
-                between(it.created_at, now),
-                or_dash(expires),
-            ]
-        });
-        print::table(["ID", "NAME", "STATE", "TEMPLATE", "AGE", "EXPIRES"], rows)
+        table(items)
     }
+}
+
+pub fn table(sandboxes: Vec<Sandbox>) -> Result<()> {
+    let now = Timestamp::now();
+    let rows = sandboxes.into_iter().map(|it| {
+        let expires = it.expires_at.map(|at| format!("in {}", between(now, at)));
+        [
+            it.id.to_string(),
+            or_dash(it.name),
+            it.state.to_string(),
+            it.template,
+            or_dash(it.disk_used_bytes.map(progress::size)),
+            between(it.created_at, now),
+            if it.awaits_review { "awaits review".into() } else { or_dash(expires) },
+        ]
+    });
+    print::table(["ID", "NAME", "STATE", "TEMPLATE", "DISK", "AGE", "EXPIRES"], rows)
 }

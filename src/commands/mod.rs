@@ -8,18 +8,25 @@ mod completions;
 mod cp;
 mod create;
 mod deny;
+mod diff;
 #[cfg(feature = "server")]
 mod doctor;
+mod events;
 mod exec;
+mod export;
 mod file;
+mod fork;
 mod forward;
 mod identity;
+mod import;
 mod inspect;
 mod key;
 mod kill;
 mod logs;
 mod ls;
 mod policy;
+mod promote;
+mod prune;
 mod ps;
 mod rm;
 mod run;
@@ -27,9 +34,12 @@ mod secret;
 #[cfg(feature = "server")]
 mod serve;
 mod shell;
+mod snapshot;
+mod state;
 mod stdin;
 mod template;
 mod url;
+mod volume;
 mod wait;
 
 use std::process::ExitCode;
@@ -55,6 +65,32 @@ pub enum Command {
     Inspect(inspect::Args),
     /// Delete sandboxes
     Rm(rm::Args),
+    /// Hold sandboxes still: their processes stay, and use no CPU
+    Pause(state::Args),
+    /// Wake paused or stopped sandboxes
+    Resume(state::Args),
+    /// End sandboxes' processes, and keep their files
+    Stop(state::Args),
+    /// Delete stopped and failed sandboxes
+    Prune(prune::Args),
+    /// Make new sandboxes with the files of one, and print their ids
+    Fork(fork::Args),
+    /// Keep a sandbox's files as they are, and go back to them
+    #[command(subcommand)]
+    Snapshot(snapshot::Args),
+    /// Make, list and delete disks that outlive sandboxes
+    #[command(subcommand)]
+    Volume(volume::Args),
+    /// Write a sandbox to one archive
+    Export(export::Args),
+    /// Make a stopped sandbox from such an archive, and print its id
+    Import(import::Args),
+    /// Show what a sandbox has changed in its workspace
+    Diff(diff::Args),
+    /// Write the changes that `diff` showed to your folder
+    Promote(promote::Args),
+    /// Follow the approvals that wait and the sandboxes that are about to expire
+    Events(events::Args),
     /// List a sandbox's commands
     Ps(ps::Args),
     /// Print a command's output
@@ -128,6 +164,18 @@ impl Command {
             Self::Ls(args) => as_client(args.execute()).map(success),
             Self::Inspect(args) => as_client(args.execute()).map(success),
             Self::Rm(args) => as_client(args.execute()),
+            Self::Pause(args) => as_client(args.execute("pause")),
+            Self::Resume(args) => as_client(args.execute("resume")),
+            Self::Stop(args) => as_client(args.execute("stop")),
+            Self::Fork(args) => as_client(args.execute()).map(success),
+            Self::Snapshot(args) => as_client(args.execute()).map(success),
+            Self::Volume(args) => as_client(args.execute()).map(success),
+            Self::Import(args) => as_client(args.execute()).map(success),
+            Self::Diff(args) => as_client(args.execute()).map(success),
+            Self::Events(args) => as_client(args.execute()).map(success),
+            Self::Prune(args) => as_client(args.execute()),
+            Self::Promote(args) => as_client(args.execute()),
+            Self::Export(args) => as_client(args.execute()),
             Self::Policy(args) => as_client(args.execute()),
             Self::Template(args) => as_client(args.execute()).map(success),
             Self::Secret(args) => as_client(args.execute()),

@@ -1,9 +1,8 @@
 use std::process::ExitCode;
 
-use futures_util::{StreamExt, stream};
 use stockade_api::Result;
 
-use crate::{FAILURE, connect, print};
+use crate::{connect, each};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,16 +12,8 @@ pub struct Args {
 }
 
 impl Args {
-    /// One failure does not keep the rest from being deleted.
     pub async fn execute(self) -> Result<ExitCode> {
-        let (client, mut code) = (connect::client()?, ExitCode::SUCCESS);
-        let mut results = stream::iter(&self.ids).map(|id| client.delete(id)).buffered(8);
-        while let Some(result) = results.next().await {
-            if let Err(error) = result {
-                print::error(&error);
-                code = FAILURE.into();
-            }
-        }
-        Ok(code)
+        let client = connect::client()?;
+        Ok(each::of(&self.ids, async |id| client.delete(id).await).await)
     }
 }

@@ -53,6 +53,18 @@ pub enum Subject {
         /// It can be given more input once it runs.
         open_stdin: bool,
     },
+    Promotion {
+        /// The review's hash.
+        review: String,
+        /// How many of its changes are promoted.
+        count: u64,
+        /// The first 200 of their paths.
+        paths: Vec<String>,
+        /// Paths that are promoted although they would be held back.
+        released: Vec<String>,
+        /// Set if the commits are promoted instead.
+        commit: Option<String>,
+    },
 }
 
 /// The whole of a body or an input, in `text` if it is UTF-8 and in `data` if not.
@@ -90,7 +102,7 @@ impl Approval {
                 let (command, cwd, user, env) = (command.clone(), cwd.clone(), user.clone(), env.clone());
                 Subject::Command { command, cwd, user, env, stdin: stdin.brief(), open_stdin: *open_stdin }
             }
-            connection @ Subject::Connection { .. } => connection.clone(),
+            short @ (Subject::Connection { .. } | Subject::Promotion { .. }) => short.clone(),
         };
         let (id, project, sandbox) = (self.id.clone(), self.project.clone(), self.sandbox.clone());
         Self { id, project, sandbox, rule: self.rule.clone(), subject, covers: self.covers.clone(), ..*self }

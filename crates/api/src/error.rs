@@ -29,6 +29,12 @@ pub enum Code {
     ApprovalNotFound,
     SandboxNotFound,
     WorkspaceNotFound,
+    SnapshotNotFound,
+    VolumeNotFound,
+    VolumeInUse,
+    ReviewNotFound,
+    CheckFailed,
+    Conflict,
     ProcessNotFound,
     ProcessEnded,
     StdinClosed,
@@ -73,10 +79,11 @@ impl Code {
             Unauthenticated => 401,
             Forbidden | PolicyDenied | PermissionDenied => 403,
             NotFound | SandboxNotFound | WorkspaceNotFound | ProcessNotFound | PathNotFound | PolicyNotFound
-            | SecretNotFound | ApprovalNotFound => 404,
+            | SecretNotFound | ApprovalNotFound | SnapshotNotFound | VolumeNotFound | ReviewNotFound => 404,
             MethodNotAllowed => 405,
             NameTaken | IdempotencyConflict | SandboxNotRunning | ProcessLimit | ProcessEnded | StdinClosed
-            | ContextBusy | PathExists | FolderNotEmpty | NoMatch | AmbiguousMatch => 409,
+            | ContextBusy | PathExists | FolderNotEmpty | NoMatch | AmbiguousMatch | VolumeInUse | CheckFailed
+            | Conflict => 409,
             TooLarge => 413,
             QuotaExceeded | ServerFull | GpuUnavailable | TooManyConnections => 429,
             Internal => 500,

@@ -84,6 +84,10 @@ random_id!(
     /// Identifies an uploaded folder in its project.
     WorkspaceId
 );
+random_id!(
+    /// Identifies a snapshot.
+    SnapshotId
+);
 checked_string!(
     /// The name of a sandbox, task or project.
     Name,

@@ -20,7 +20,7 @@ macro_rules! keyword_enum {
         impl std::str::FromStr for $name {
             type Err = String;
 
-            fn from_str(text: &str) -> Result<Self, String> {
+            fn from_str(text: &str) -> std::result::Result<Self, String> {
                 match text {
                     $($text => Ok(Self::$variant),)+
                     _ => Err(format!("`{text}` is not one of {}", [$($text),+].join(", "))),

@@ -20,27 +20,34 @@ mod port;
 mod process;
 pub mod query;
 mod request;
+mod review;
 mod sandbox;
 mod secret;
+mod snapshot;
 mod template;
 pub mod units;
+mod volume;
 
 pub use approval::{Approval, Approve, Payload, Scope, SignedAnswer, Subject};
 pub use error::{Code, Error, ErrorBody, Result};
 pub use event::{Chunk, ExecEvent, Piece};
 pub use exec::{Denial, Exception, ExecResult, Language, Outcome, RichResult};
 pub use identity::{IDENTITY_HOST, IdentityRequest, IdentityToken};
-pub use ids::{Name, ProcessId, SandboxId, WorkspaceId, random_hex};
+pub use ids::{Name, ProcessId, SandboxId, SnapshotId, WorkspaceId, random_hex};
 pub use json::{MAX_JSON_DEPTH, nearest, parse_json};
 pub use key::{ApiKey, CreateKey, IssuedKey, Key, Quotas};
 pub use policy::{Action, ExplainRequest, Explanation, InProject, NamedPolicy, PolicyRequest, PolicyText};
 pub use port::{SignedUrl, UrlRequest};
 pub use process::{Following, Offsets, Process, ProcessOutput, ProcessState, Reading, SignalRequest, TerminalSize};
 pub use request::{CreateSandbox, ExecRequest, RunRequest};
-pub use sandbox::{Limit, Limits, LimitsRequest, OnIdle, Page, Sandbox, State, Tier, Workspace};
+pub use review::{ChangedFile, FileMode, FileVersion, Hold, PromoteRequest, Review, ReviewRequest};
+pub use review::{LATEST_REVIEW, Paths, WORKSPACE_PATH};
+pub use sandbox::{Limit, Limits, LimitsRequest, Notice, OnIdle, Page, PruneRequest, Sandbox, State, Tier, Workspace};
 pub use secret::{Binding, Secret, SetSecret};
+pub use snapshot::{CreateSnapshot, ForkRequest, Forked, ImportRequest, RestoreRequest, Restored, Snapshot};
 pub use template::{BUILT_IN_TEMPLATES, BuildRequest, Origin, Pruned, PullRequest};
 pub use template::{Template, TemplateEvent, TemplateSettings, names_an_image};
+pub use volume::{CreateVolume, Volume, VolumeMount};
 
 fn is_false(value: &bool) -> bool {
     !value

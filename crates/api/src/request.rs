@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Language, LimitsRequest, Name, OnIdle, TerminalSize, Tier, WorkspaceId};
+use crate::{Language, LimitsRequest, Name, OnIdle, TerminalSize, Tier, VolumeMount, WorkspaceId};
 
 macro_rules! request {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: ($($kind:tt)+),)+ }) => {
@@ -57,7 +57,7 @@ macro_rules! requests {
 
 requests! {
     create {
-        /// A template's name, or an image's with a `:` or `/` in it, which is pulled if need be. By default `host`.
+        /// A template, a snapshot, or an image with a `:` or `/` in it, which is pulled if need be. By default `host`.
         template: (String),
         /// By default `container`.
         tier: (Tier),
@@ -77,6 +77,9 @@ requests! {
         idle_s: (u64),
         /// By default `delete`, or `stop` for a named sandbox.
         on_idle: (OnIdle),
+        /// It is deleted once it has been stopped for this many seconds. By default it is kept.
+        retention_s: (u64),
+        volumes: (Vec<VolumeMount>),
         /// An upload to show, writable, at `/workspace`.
         workspace: (WorkspaceId),
         /// Ports whose previews need no key and no signed URL.

@@ -4,14 +4,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Name, SandboxId, WorkspaceId};
+use crate::{Name, SandboxId, VolumeMount, WorkspaceId};
 
 keyword_enum! {
     /// Where a sandbox is in its life.
     State {
         Creating = "creating",
         Running = "running",
-        /// Keeps its disk and has no processes. Any command or file call wakes it.
+        /// Keeps its processes, and uses no CPU. Any command, file call or preview wakes it.
+        Paused = "paused",
+        /// Keeps its disk and has no processes. The same calls wake it.
         Stopped = "stopped",
         /// Its processes ended without Stockade asking; `failure` says how.
         Failed = "failed",
@@ -34,6 +36,9 @@ keyword_enum! {
     OnIdle {
         Delete = "delete",
         Stop = "stop",
+        Pause = "pause",
+        /// Nothing: it runs on.
+        Keep = "keep",
     }
 }
 
@@ -120,6 +125,13 @@ pub struct Sandbox {
     pub project: Name,
     pub task: Option<Name>,
     pub workspace: Option<WorkspaceId>,
+    /// Its workspace has changes that have not been promoted, so no timer deletes it.
+    pub awaits_review: bool,
+    pub volumes: Vec<VolumeMount>,
+    /// The sandbox that it was forked from, or whose snapshot it was made from.
+    pub parent: Option<SandboxId>,
+    /// What its own disk holds, with what it shares with snapshots and forks. Only a get and a list measure it.
+    pub disk_used_bytes: Option<u64>,
     pub limits: Limits,
     /// The limits above that this host cannot enforce.
     pub unenforced: Vec<Limit>,
@@ -137,6 +149,7 @@ pub struct Sandbox {
     pub ttl_s: Option<u64>,
     pub idle_s: u64,
     pub on_idle: OnIdle,
+    pub retention_s: Option<u64>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
     /// When it is deleted if nothing more happens. Null if it is kept.
@@ -161,4 +174,26 @@ pub struct Workspace {
     pub id: WorkspaceId,
     /// The space that its files take.
     pub size_bytes: u64,
+}
+
+/// Which stopped and failed sandboxes to delete. One that awaits review is never among them.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PruneRequest {
+    /// Only those that have been so for this long.
+    pub older_than_s: Option<u64>,
+    /// Only list them.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// What the server announces. Skip types that you do not know.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type", content = "data")]
+pub enum Notice {
+    #[serde(rename = "approval.requested")]
+    ApprovalRequested(Box<crate::Approval>),
+    /// Its `ttl_s` or its `retention_s` will soon have run out.
+    #[serde(rename = "sandbox.expiring")]
+    SandboxExpiring(Box<Sandbox>),
 }

@@ -4,13 +4,15 @@
 mod entries;
 mod pack;
 mod unpack;
+mod write;
 
 use std::io;
 use std::path::Path;
 
 pub use entries::{Entry, each_entry, parts_below_root};
-pub use pack::{Source, TRAILER};
+pub use pack::Source;
 pub use unpack::Target;
+pub use write::{Packer, TRAILER, put_content, put_removal};
 
 /// Starts the name of a file that is being written, and takes its real name once it is whole.
 pub const DRAFT_PREFIX: &str = ".stockade-draft-";

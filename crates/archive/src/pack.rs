@@ -1,21 +1,17 @@
-//! Writes an archive. Names and link targets keep their exact bytes, which the tar library's builder would tidy.
+//! Packs what is at a path.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Metadata};
-use std::io::{self, BufWriter, Read, Write};
+use std::fs::{self, Metadata};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, OFlags, access};
-use tar::{EntryType, Header};
+use rustix::fs::{Access, access};
+use tar::EntryType;
 
-use crate::{CHUNK, at, copy};
-
-const BLOCK: u64 = 512;
-pub const TRAILER: [u8; 1024] = [0; 1024];
+use crate::write::{BLOCK, Ids, Packer, put_mark};
+use crate::{CHUNK, TRAILER, at};
 
 /// A folder, whose archive has `.` and what is in it; or a file or symlink, whose archive has that one entry.
 /// Sockets, FIFOs and devices in a folder are left out.
@@ -87,39 +83,21 @@ impl Source {
 
     /// Without the [`TRAILER`].
     pub fn pack_entries(&self, mut output: impl Write) -> io::Result<()> {
-        let mut first_names: HashMap<(u64, u64), PathBuf> = HashMap::new();
+        let of_ids = self.ids.map(|id| move |file: &Metadata| (id(file, file.uid()), id(file, file.gid())));
+        let mut packer = Packer::new(of_ids.as_ref().map(|it| it as Ids));
         self.walk(|path, name, metadata| {
-            let metadata = &Stat { metadata: metadata.clone(), ids: self.ids };
             if self.is_layer && name.file_name().is_some_and(|it| it.as_bytes().starts_with(b".wh.")) {
                 return Err(io::Error::other("no name in an image can start with `.wh.`"));
             } else if metadata.file_type().is_char_device() {
                 let mut hidden = OsString::from(".wh.");
                 hidden.extend(name.file_name());
-                return put_mark(&mut output, &name.with_file_name(hidden));
+                return put_mark(&mut output, EntryType::Regular, &name.with_file_name(hidden));
             }
-            if self.ids.is_some() {
-                put_records(&mut output, path, metadata)?;
+            packer.put(&mut output, path, name, metadata)?;
+            match metadata.is_dir() && self.is_layer && is_opaque(path) {
+                true => put_mark(&mut output, EntryType::Regular, &name.join(".wh..wh..opq")),
+                false => Ok(()),
             }
-            if metadata.is_dir() {
-                put_header(&mut output, EntryType::Directory, name, metadata, None)?;
-                let is_opaque = self.is_layer && is_opaque(path);
-                return if is_opaque { put_mark(&mut output, &name.join(".wh..wh..opq")) } else { Ok(()) };
-            }
-            if metadata.file_type().is_fifo() {
-                return put_header(&mut output, EntryType::Fifo, name, metadata, None);
-            }
-            if metadata.is_symlink() {
-                return put_header(&mut output, EntryType::Symlink, name, metadata, Some(&fs::read_link(path)?));
-            }
-            if metadata.nlink() > 1 {
-                match first_names.entry((metadata.dev(), metadata.ino())) {
-                    Entry::Occupied(first) => {
-                        return put_header(&mut output, EntryType::Link, name, metadata, Some(first.get()));
-                    }
-                    Entry::Vacant(place) => drop(place.insert(name.into())),
-                }
-            }
-            put_file(&mut output, path, name, self.ids)
         })
     }
 
@@ -151,51 +129,6 @@ impl Source {
     }
 }
 
-struct Stat {
-    metadata: Metadata,
-    /// Without this, the entry is root's.
-    ids: Option<fn(&Metadata, u32) -> u32>,
-}
-
-impl std::ops::Deref for Stat {
-    type Target = Metadata;
-
-    fn deref(&self) -> &Metadata {
-        &self.metadata
-    }
-}
-
-/// Its extended attributes and its exact time, ahead of the entry.
-fn put_records(output: &mut impl Write, path: &Path, metadata: &Metadata) -> io::Result<()> {
-    let (mut names, mut records) = ([0; 4096], Vec::new());
-    let mut add = |key: &[u8], value: &[u8]| {
-        let rest = [b" ", key, b"=", value, b"\n"].concat();
-        // A record's length counts its own digits.
-        let total = (rest.len()..).find(|total| *total == rest.len() + total.to_string().len()).unwrap_or(0);
-        records.extend(total.to_string().bytes().chain(rest));
-    };
-    let length = rustix::fs::llistxattr(path, &mut names[..]).unwrap_or(0);
-    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty() && !is_overlays(name)) {
-        let mut value = vec![0; 64 * 1024];
-        if let Ok(length) = rustix::fs::lgetxattr(path, name, &mut value[..]) {
-            add(&[b"SCHILY.xattr.", name].concat(), &value[..length]);
-        }
-    }
-    if metadata.mtime_nsec() != 0 {
-        add(b"mtime", format!("{}.{:09}", metadata.mtime().max(0), metadata.mtime_nsec()).as_bytes());
-    }
-    if records.is_empty() {
-        return Ok(());
-    }
-    let mut header = blank(EntryType::XHeader, records.len() as u64);
-    header.set_cksum();
-    output.write_all(&[header.as_bytes(), &records[..]].concat()).and_then(|()| pad(output, records.len() as u64))
-}
-
-fn is_overlays(attribute: &[u8]) -> bool {
-    attribute.starts_with(b"trusted.overlay.") || attribute.starts_with(b"user.overlay.")
-}
-
 fn is_opaque(folder: &Path) -> bool {
     ["trusted.overlay.opaque", "user.overlay.opaque"].into_iter().any(|attribute| {
         let mut value = [0];
@@ -203,78 +136,6 @@ fn is_opaque(folder: &Path) -> bool {
     })
 }
 
-fn put_mark(output: &mut impl Write, name: &Path) -> io::Result<()> {
-    let mut header = blank(EntryType::Regular, 0);
-    put_text(output, EntryType::GNULongName, name, &mut header.as_old_mut().name)?;
-    header.set_cksum();
-    output.write_all(header.as_bytes())
-}
-
 fn is_packed(metadata: &Metadata) -> bool {
     metadata.is_dir() || metadata.is_file() || metadata.is_symlink()
-}
-
-fn put_file(
-    output: &mut impl Write,
-    path: &Path,
-    name: &Path,
-    ids: Option<fn(&Metadata, u32) -> u32>,
-) -> io::Result<()> {
-    // It may have just become a symlink or a FIFO.
-    let file =
-        File::options().read(true).custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path)?;
-    let metadata = Stat { metadata: file.metadata()?, ids };
-    put_header(output, EntryType::Regular, name, &metadata, None)?;
-    if !metadata.is_file() || copy(file.take(metadata.len()), output)? < metadata.len() {
-        return Err(io::Error::other("it changed while it was being read"));
-    }
-    pad(output, metadata.len())
-}
-
-fn put_header(
-    output: &mut impl Write,
-    kind: EntryType,
-    name: &Path,
-    metadata: &Stat,
-    link: Option<&Path>,
-) -> io::Result<()> {
-    let mut header = blank(kind, if kind == EntryType::Regular { metadata.len() } else { 0 });
-    header.set_mode(metadata.mode() & 0o7777);
-    header.set_mtime(metadata.mtime().max(0).unsigned_abs());
-    if let Some(ids) = metadata.ids {
-        header.set_uid(ids(metadata, metadata.uid()).into());
-        header.set_gid(ids(metadata, metadata.gid()).into());
-    }
-    put_text(output, EntryType::GNULongName, name, &mut header.as_old_mut().name)?;
-    put_text(output, EntryType::GNULongLink, link.unwrap_or("".as_ref()), &mut header.as_old_mut().linkname)?;
-    header.set_cksum();
-    output.write_all(header.as_bytes())
-}
-
-/// What does not fit its field goes ahead of the header, in an entry of `kind`.
-fn put_text(output: &mut impl Write, kind: EntryType, text: &Path, field: &mut [u8; 100]) -> io::Result<()> {
-    let text = text.as_os_str().as_bytes();
-    field.iter_mut().zip(text).for_each(|(place, byte)| *place = *byte);
-    if text.len() <= field.len() {
-        return Ok(());
-    }
-    let mut header = blank(kind, text.len() as u64 + 1);
-    header.as_old_mut().name[..13].copy_from_slice(b"././@LongLink");
-    header.set_cksum();
-    output.write_all(&[header.as_bytes(), text, &[0]].concat())?;
-    pad(output, text.len() as u64 + 1)
-}
-
-fn blank(kind: EntryType, size: u64) -> Header {
-    let mut header = Header::new_gnu();
-    header.set_entry_type(kind);
-    header.set_size(size);
-    header.set_mode(0);
-    header.set_uid(0);
-    header.set_gid(0);
-    header
-}
-
-fn pad(output: &mut impl Write, size: u64) -> io::Result<()> {
-    output.write_all(&[0; BLOCK as usize][..(size.next_multiple_of(BLOCK) - size) as usize])
 }

@@ -4,10 +4,12 @@
 mod bridge;
 mod copy;
 mod files;
+mod keeping;
 mod lines;
 mod local;
 mod policies;
 mod processes;
+mod promotion;
 mod templates;
 mod transport;
 mod workspace;
@@ -20,6 +22,7 @@ use hyper::Method;
 pub use lines::{Events, Lines};
 pub use local::{LocalServer, default_data_dir};
 pub use processes::RemoteProcess;
+pub use promotion::{Destination, Repository};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stockade_api::*;
@@ -27,7 +30,7 @@ pub use templates::Making;
 use tokio::io::{AsyncRead, AsyncWrite};
 pub use transport::Reply;
 use transport::{Body, Transport};
-pub use workspace::Folder;
+pub use workspace::{Folder, origin_of};
 
 /// Cheap to clone; clones share connections.
 #[derive(Clone)]

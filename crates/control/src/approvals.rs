@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::BoxStream;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use stockade_api::{Approval, Code, Error, Page, Result, SandboxId, Scope, Subject, random_hex};
@@ -33,10 +33,12 @@ impl Default for Approvals {
 }
 
 impl Approvals {
-    pub fn holds_command(&self, sandbox: &SandboxId) -> bool {
-        let is_command =
-            |approval: &Approval| approval.sandbox == *sandbox && matches!(approval.subject, Subject::Command { .. });
-        self.waiting.lock().values().any(|it| is_command(&it.approval))
+    pub fn holds_caller(&self, sandbox: &SandboxId) -> bool {
+        let is_of_caller = |approval: &Approval| {
+            approval.sandbox == *sandbox
+                && matches!(approval.subject, Subject::Command { .. } | Subject::Promotion { .. })
+        };
+        self.waiting.lock().values().any(|it| is_of_caller(&it.approval))
     }
 
     pub fn withdraw_all(&self, sandbox: &SandboxId) {
@@ -103,17 +105,8 @@ impl Control {
     }
 
     /// Each new approval from now on, of any project.
-    pub fn announcements(&self) -> BoxStream<'static, Arc<Approval>> {
-        let next = |mut receiver: broadcast::Receiver<Arc<Approval>>| async move {
-            loop {
-                match receiver.recv().await {
-                    Ok(approval) => return Some((approval, receiver)),
-                    Err(broadcast::error::RecvError::Lagged(_)) => {}
-                    Err(broadcast::error::RecvError::Closed) => return None,
-                }
-            }
-        };
-        stream::unfold(self.approvals.announced.subscribe(), next).boxed()
+    pub(crate) fn announcements(&self) -> BoxStream<'static, Arc<Approval>> {
+        crate::notices::heard(self.approvals.announced.subscribe())
     }
 
     pub fn is_waiting(&self, approval: &Approval) -> bool {

@@ -15,6 +15,8 @@ pub struct Caller {
     pub(crate) may_set_secrets: bool,
     pub(crate) may_set_templates: bool,
     pub(crate) may_use_gpus: bool,
+    /// Its command is a policy's own, to which command rules do not apply.
+    pub(crate) is_policy: bool,
     /// As TOML, which most requests have no need to parse. The administrator has no ceiling.
     pub(crate) default_policy: String,
     pub(crate) ceiling: Option<String>,
@@ -64,6 +66,7 @@ impl Caller {
             may_set_secrets,
             may_set_templates,
             may_use_gpus,
+            is_policy: false,
             default_policy,
             ceiling,
         }
@@ -90,6 +93,13 @@ impl Caller {
     pub(crate) fn require(&self, is_granted: bool, act: &str, flag: &str) -> Result<()> {
         let hint = || format!("use the administrator's key, or one made with `stockade key create {flag}`");
         is_granted.then_some(()).ok_or_else(|| Error::new(Code::Forbidden, format!("this key may not {act}"), hint()))
+    }
+
+    pub(crate) fn require_host(&self) -> Result<()> {
+        let hint = "ask the administrator for a key made with `stockade key create --allow-host-template`";
+        self.may_use_host
+            .then_some(())
+            .ok_or_else(|| Error::new(Code::Forbidden, "this key was not granted the `host` template", hint))
     }
 
     pub(crate) fn require_admin(&self, acts: &str) -> Result<()> {
@@ -132,6 +142,7 @@ impl Control {
             may_set_secrets: key.allow_set_secrets,
             may_set_templates: key.allow_set_templates,
             may_use_gpus: key.allow_gpu,
+            is_policy: false,
             default_policy: key.default_policy,
             ceiling: Some(key.ceiling),
         })

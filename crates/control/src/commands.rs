@@ -14,7 +14,7 @@ impl Control {
     /// too, whoever made the sandbox.
     pub(crate) async fn admit(&self, caller: &Caller, record: SandboxRecord, job: &Job) -> Result<SandboxRecord> {
         let own = Grant { ceilings: caller.ceiling()?.into_iter().collect(), ..Grant::default() };
-        if !own.has_command_rules() && !record.settings.grant.has_command_rules() {
+        if caller.is_policy || !own.has_command_rules() && !record.settings.grant.has_command_rules() {
             return Ok(record);
         }
         let (text, submitted) = describe(job);

@@ -2,9 +2,11 @@ use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 use stockade_api::{
-    Code, CreateSandbox, Error, HOST_TEMPLATE, OnIdle, PolicyRequest, Result, Sandbox, SandboxId, State, random_hex,
+    Code, CreateSandbox, Error, HOST_TEMPLATE, Limits, OnIdle, PolicyRequest, Result, Sandbox, SandboxId, State,
+    random_hex,
 };
-use stockade_store::{Change, Insertion, Replay, SandboxRecord, Settings, now};
+use stockade_policy::Grant;
+use stockade_store::{Change, Following, Insertion, Replay, SandboxRecord, Settings, now};
 
 use crate::lifecycle::{blueprint, deadline, to};
 use crate::operation::Operation;
@@ -43,6 +45,9 @@ impl Control {
         request: CreateSandbox,
         ephemeral: bool,
     ) -> Result<SandboxRecord> {
+        if let Some(snapshot) = self.snapshot_as_template(caller, request.template.as_deref()).await? {
+            return self.outline_from(caller, request, snapshot, ephemeral).await;
+        }
         let mut record = self.outline(caller, request, ephemeral).await?;
         // Last, since it may take a pull, which counts against none of the sandbox's times.
         let Settings { template, grant, ttl_s, .. } = &record.settings;
@@ -59,9 +64,20 @@ impl Control {
         request: CreateSandbox,
         ephemeral: bool,
     ) -> Result<SandboxRecord> {
+        let granted = self.grant(caller, policy_of(&request)).await?;
+        self.outline_under(caller, request, granted, self.settings.default_limits, ephemeral).await
+    }
+
+    /// The same with its policy decided, and these for the limits that nobody asks for.
+    pub(crate) async fn outline_under(
+        &self,
+        caller: &Caller,
+        request: CreateSandbox,
+        (grant, follows): (Grant, Option<Following>),
+        defaults: Limits,
+        ephemeral: bool,
+    ) -> Result<SandboxRecord> {
         let offer = self.worker.offer();
-        let (allow, secrets) = (request.allow.unwrap_or_default(), request.secrets.unwrap_or_default());
-        let (grant, follows) = self.grant(caller, PolicyRequest { policy: request.policy, allow, secrets }).await?;
         let template = request.template.unwrap_or_else(|| HOST_TEMPLATE.into());
         let tier = grant.tier(request.tier, request.tool.as_ref())?;
         if !offer.tiers.contains(&tier) {
@@ -73,8 +89,8 @@ impl Control {
             return Err(Error::invalid("`reuse` needs a `name`", "give the name of the sandbox to get or make"));
         }
 
-        let asked = grant.limits(request.limits.unwrap_or_default(), self.settings.default_limits)?;
-        let limits = asked.or(self.settings.default_limits);
+        let asked = grant.limits(request.limits.unwrap_or_default(), defaults)?;
+        let limits = asked.or(defaults);
         validate::limits(&limits, &self.largest)?;
         if let Some(limit) = offer.unenforced.iter().find(|limit| asked.asks_for(**limit)) {
             let hint = "leave the limit out, or see `stockade doctor` for how to enable it";
@@ -84,6 +100,8 @@ impl Control {
         validate::seconds("idle_s", idle_s as f64)?;
         let ttl_s = grant.ttl_s(request.ttl_s)?;
         ttl_s.iter().try_for_each(|&ttl_s| validate::seconds("ttl_s", ttl_s as f64))?;
+        request.retention_s.iter().try_for_each(|&seconds| validate::seconds("retention_s", seconds as f64))?;
+        let volumes = self.find_volumes(caller, request.volumes.unwrap_or_default()).await?;
         let (env, labels) = (request.env.unwrap_or_default(), request.labels.unwrap_or_default());
         validate::env(&env).and(validate::labels(&labels))?;
 
@@ -114,6 +132,10 @@ impl Control {
                 gpus: Vec::new(),
                 ttl_s,
                 on_idle: if ephemeral { OnIdle::Delete } else { on_idle },
+                retention_s: request.retention_s,
+                volumes,
+                parent: None,
+                snapshot: None,
                 ephemeral,
                 public_ports: public_ports.into_iter().collect(),
                 url_secret: Some(random_hex(32)?),
@@ -123,6 +145,8 @@ impl Control {
             created_at,
             idle_at: created_at + idle_ms,
             ends_at: deadline(ttl_s),
+            lapses_at: None,
+            warn_at: None,
             failure: None,
             sent_bytes: 0,
             received_bytes: 0,
@@ -141,7 +165,7 @@ impl Control {
         result
     }
 
-    async fn create_unless_there(
+    pub(crate) async fn create_unless_there(
         &self,
         caller: &Caller,
         new: &SandboxRecord,
@@ -153,11 +177,7 @@ impl Control {
                 Ok(created) => return Ok(created),
                 Err(Insertion::Repeated(same)) => same,
                 Err(Insertion::NameTaken(named)) if reuse && !named.settings.ephemeral => named,
-                Err(_) => {
-                    let name = new.name.as_ref().map_or("", |name| name.as_str());
-                    let hint = "choose another name, delete that sandbox, or set `reuse` to get it";
-                    return Err(Error::new(Code::NameTaken, format!("a sandbox is named `{name}` already"), hint));
-                }
+                Err(_) => return Err(name_taken(new)),
             };
             if existing.state == State::Failed {
                 self.delete_by_id(caller, &existing.id).await?;
@@ -212,6 +232,17 @@ impl Control {
             }
         }
     }
+}
+
+pub(crate) fn policy_of(request: &CreateSandbox) -> PolicyRequest {
+    let (allow, secrets) = (request.allow.clone().unwrap_or_default(), request.secrets.clone().unwrap_or_default());
+    PolicyRequest { policy: request.policy.clone(), allow, secrets }
+}
+
+pub(crate) fn name_taken(new: &SandboxRecord) -> Error {
+    let name = new.name.as_ref().map_or("", |name| name.as_str());
+    let hint = "choose another name, delete that sandbox, or in a create, set `reuse` to get it";
+    Error::new(Code::NameTaken, format!("a sandbox is named `{name}` already"), hint)
 }
 
 fn replay(key: String, request: &CreateSandbox) -> Result<Replay> {

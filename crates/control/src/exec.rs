@@ -45,6 +45,27 @@ impl Control {
     /// Waits for the end, keeping a bounded part of the output.
     pub async fn result(&self, caller: Caller, order: Order) -> Result<ExecResult> {
         let (place, request) = self.place(&caller, order).await?;
+        self.gather(caller, place, request).await
+    }
+
+    /// Runs the policy's own command in a sandbox made for it.
+    pub(crate) async fn run_check(
+        &self,
+        caller: &Caller,
+        new: SandboxRecord,
+        command: String,
+        timeout_s: f64,
+    ) -> Result<ExecResult> {
+        let request = ExecRequest {
+            command: Some(command),
+            timeout_s: Some(timeout_s),
+            max_output_bytes: Some(4096),
+            ..ExecRequest::default()
+        };
+        self.gather(Caller { is_policy: true, ..caller.clone() }, Place::New(new.into()), request).await
+    }
+
+    async fn gather(&self, caller: Caller, place: Place, request: ExecRequest) -> Result<ExecResult> {
         let (budget, is_kept) =
             (Budget::take(request.max_output_bytes, request.raw)?, matches!(place, Place::Existing(_)));
         let mut execution = self.execute(caller, place, Job::check(request, Delivery::Buffered)?).await?;

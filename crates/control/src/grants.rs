@@ -59,7 +59,7 @@ impl Control {
                 let mut grant = record.settings.grant.clone();
                 if follows.is_none() && new.policy.conflicts_with(&grant.policy) {
                     let message =
-                        "`tiers`, `templates`, `signed_by`, `tools`, `files` and limits beside the network's apply only at creation";
+                        "`tiers`, `templates`, `signed_by`, `tools`, `files`, `promotion` and limits beside the network's apply only at creation";
                     return Err(Error::invalid(message, "leave them out or as they were, or create a new sandbox"));
                 }
                 grant.policy = new.policy.succeeding(&grant.policy);
@@ -129,7 +129,7 @@ impl Control {
         follows: Option<Following>,
     ) -> Result<SandboxRecord> {
         let old = std::mem::replace(&mut record.settings.grant, grant.clone());
-        let is_on_worker = matches!(record.state, State::Running | State::Stopped);
+        let is_on_worker = matches!(record.state, State::Running | State::Paused | State::Stopped);
         record.settings.follows = follows;
         if is_on_worker {
             self.worker.set_grant(&record.id, grant).await?;

@@ -11,6 +11,7 @@ mod commands;
 mod create;
 mod exec;
 mod files;
+mod forks;
 mod gpus;
 mod grants;
 mod identity;
@@ -18,17 +19,23 @@ mod job;
 mod keys;
 mod lifecycle;
 mod locks;
+mod notices;
 mod operation;
 mod overseer;
 mod policies;
 mod ports;
 mod processes;
+mod promotion;
 mod reaper;
+mod reviews;
 mod sandboxes;
 mod secrets;
+mod snapshots;
 mod templates;
+mod transfer;
 mod validate;
 mod vault;
+mod volumes;
 mod webhook;
 mod workspaces;
 
@@ -85,6 +92,8 @@ pub struct Shared {
     vault: vault::Vault,
     identity_key: tokio::sync::OnceCell<aws_lc_rs::rsa::KeyPair>,
     approvals: approvals::Approvals,
+    /// Each sandbox that is about to expire.
+    warnings: tokio::sync::broadcast::Sender<stockade_api::Sandbox>,
     /// Stirs whenever any sandbox's policy has changed.
     policy_changes: tokio::sync::watch::Sender<()>,
 }
@@ -135,6 +144,7 @@ impl Control {
             vault,
             identity_key,
             approvals,
+            warnings: tokio::sync::broadcast::Sender::new(1024),
             policy_changes,
         }));
         control.reconcile().await?;

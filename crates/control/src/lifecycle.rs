@@ -10,21 +10,62 @@ use crate::locks::Held;
 use crate::operation::Operation;
 use crate::{Caller, Control};
 
+/// A warning comes a fifth of the time ahead, and no earlier than this.
+const LONGEST_WARNING_MS: i64 = 24 * 3600 * 1000;
+
 fn allows(from: State, to: State) -> bool {
     use State::*;
     matches!(
         (from, to),
-        (Creating | Stopped, Running)
-            // From `Stopped` this only drops a deadline that has passed.
-            | (Running | Stopped, Stopped)
-            | (Creating | Running | Stopped, Failed)
-            | (Creating | Running | Stopped | Failed, Deleted)
+        (Creating | Paused | Stopped, Running)
+            | (Running, Paused)
+            // From `Creating` this is an import, and from `Stopped` it only drops a deadline that has passed.
+            | (Creating | Running | Paused | Stopped, Stopped)
+            | (Creating | Running | Paused | Stopped, Failed)
+            | (Creating | Running | Paused | Stopped | Failed, Deleted)
     )
 }
 
-/// A change of state that keeps the sandbox's deadline.
+/// A change of state that keeps the sandbox's `ttl_s` running. Its retention runs for as long as it is stopped.
 pub fn to(state: State, record: &SandboxRecord) -> Change {
-    Change { state, ends_at: record.ends_at, failure: None, only_if_idle: false, ending: None }
+    let lapses_at = match (record.state, state) {
+        (State::Stopped, State::Stopped) => record.lapses_at,
+        (_, State::Stopped) => deadline(record.settings.retention_s),
+        _ => None,
+    };
+    Change {
+        state,
+        ends_at: record.ends_at,
+        lapses_at,
+        warn_at: None,
+        failure: None,
+        only_if_idle: false,
+        ending: None,
+    }
+}
+
+/// Each deadline gets one warning.
+fn warn_at(record: &SandboxRecord, change: &Change) -> Option<i64> {
+    let earlier = |a: Option<i64>, b| a.into_iter().chain(b).min();
+    let expiry = earlier(change.ends_at, change.lapses_at)
+        .filter(|_| !matches!(change.state, State::Failed | State::Deleted))?;
+    match record.state != State::Creating && earlier(record.ends_at, record.lapses_at) == Some(expiry) {
+        true => record.warn_at,
+        false => Some(expiry - ((expiry - now()) / 5).clamp(0, LONGEST_WARNING_MS)),
+    }
+}
+
+/// Fails for a sandbox that has no files.
+pub fn require_alive(record: SandboxRecord) -> Result<SandboxRecord> {
+    match record.state {
+        State::Running | State::Paused | State::Stopped => Ok(record),
+        State::Deleted => Err(Error::sandbox_not_found(&record.id)),
+        State::Creating | State::Failed => {
+            let why = record.failure.as_deref().unwrap_or("its creation did not finish");
+            let message = format!("sandbox {} has failed: {why}", record.id);
+            Err(Error::new(Code::SandboxNotRunning, message, "delete it and create another"))
+        }
+    }
 }
 
 pub fn blueprint(record: &SandboxRecord) -> Result<Blueprint> {
@@ -36,6 +77,9 @@ pub fn blueprint(record: &SandboxRecord) -> Result<Blueprint> {
         limits: record.limits,
         gpus: settings.gpus.clone(),
         workspace: settings.workspace.clone(),
+        volumes: settings.volumes.clone(),
+        snapshot: settings.snapshot.clone(),
+        is_paused: record.state == State::Paused,
         grant: settings.grant.clone(),
         traffic: Traffic { sent_bytes: record.sent_bytes, received_bytes: record.received_bytes },
     })
@@ -60,7 +104,7 @@ impl Control {
                 record.id, record.state, change.state
             )));
         }
-        self.store.change_state(record.clone(), change).await
+        self.store.change_state(record.clone(), Change { warn_at: warn_at(record, &change), ..change }).await
     }
 
     pub(crate) async fn change(
@@ -92,27 +136,46 @@ impl Control {
     pub(crate) async fn carry_out(&self, held: &Held<'_>, state: State) -> Result<()> {
         match state {
             State::Stopped => self.worker.stop(&held.id).await.and(self.store.flush().await),
+            State::Paused => {
+                let Err(error) = self.worker.set_paused(&held.id, true).await else { return Ok(()) };
+                let record = self.current(held).await?;
+                self.change(held, &record, to(State::Running, &record)).await.and(Err(error))
+            }
             State::Failed => self.worker.delete(&held.id).await,
             State::Deleted => self.destroy(held).await,
             State::Creating | State::Running => Ok(()),
         }
     }
 
-    /// Waits for a sandbox that is being created, and wakes one that is stopped.
+    /// Waits for a sandbox that is being created, and wakes one that is paused or stopped.
     pub(crate) async fn ensure_running(&self, record: SandboxRecord) -> Result<SandboxRecord> {
         if record.state == State::Running {
             return Ok(record);
         }
         let held = self.locks.hold(&record.id).await;
-        let record = self.current(&held).await?;
-        match record.state {
-            State::Running => Ok(record),
-            State::Stopped => self.wake(&held, &record).await,
-            State::Deleted => Err(Error::sandbox_not_found(&record.id)),
-            State::Creating | State::Failed => {
-                let why = record.failure.as_deref().unwrap_or("its creation did not finish");
-                let message = format!("sandbox {} has failed: {why}", record.id);
-                Err(Error::new(Code::SandboxNotRunning, message, "delete it and create another"))
+        self.enter_state(&held, State::Running).await
+    }
+
+    /// Takes a sandbox to `running`, `paused` or `stopped`. A pause leaves a stopped one as it is.
+    pub(crate) async fn enter_state(&self, held: &Held<'_>, state: State) -> Result<SandboxRecord> {
+        let record = require_alive(self.current(held).await?)?;
+        match (record.state, state) {
+            (State::Stopped, State::Running) => self.wake(held, &record).await,
+            (State::Paused, State::Running) => {
+                self.worker.set_paused(&record.id, false).await?;
+                let resumed = self.change(held, &record, to(state, &record)).await;
+                if resumed.is_err() {
+                    self.worker.set_paused(&record.id, true).await?;
+                }
+                resumed
+            }
+            // An earlier stop may have failed halfway.
+            (State::Stopped, State::Stopped) => self.carry_out(held, state).await.map(|()| record),
+            (State::Stopped, _) => Ok(record),
+            (from, _) if from == state => Ok(record),
+            _ => {
+                let changed = self.change(held, &record, to(state, &record)).await?;
+                self.carry_out(held, state).await.map(|()| changed)
             }
         }
     }
@@ -130,12 +193,14 @@ impl Control {
 
     /// Whether the timers must keep this sandbox's files, because its workspace holds work that nobody has taken.
     pub(crate) async fn holds_work(&self, record: &SandboxRecord) -> bool {
-        !record.settings.ephemeral && self.worker.workspace_changed(&record.id).await
+        !record.settings.ephemeral && self.worker.awaits_review(&record.id).await
     }
 
-    /// For a running sandbox whose processes are gone.
+    /// For a running or paused sandbox whose processes are gone.
     pub(crate) async fn after_loss(&self, held: &Held<'_>, record: &SandboxRecord, has_disk: bool) -> Result<()> {
-        let keep = has_disk && (record.settings.on_idle == OnIdle::Stop || self.holds_work(record).await);
+        let is_meant_to_last =
+            record.name.is_some() || record.state == State::Paused || record.settings.on_idle != OnIdle::Delete;
+        let keep = has_disk && (is_meant_to_last && !record.settings.ephemeral || self.holds_work(record).await);
         let failure =
             if has_disk { "its processes were killed from outside, or the host restarted" } else { "its disk is gone" };
         let change = match keep {

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use stockade_api::{OnIdle, Result, SandboxId, State};
-use stockade_store::{Change, SandboxRecord, now};
-use stockade_worker::Presence;
+use stockade_api::{Error, OnIdle, Result, SandboxId, State};
+use stockade_store::{Change, SandboxRecord, SnapshotRecord, now};
+use stockade_worker::{Footing, Presence};
 use tokio::task::JoinSet;
 
 use crate::Control;
@@ -32,15 +32,18 @@ impl Control {
             }
         }
         // A create that was never acknowledged has no owner, and neither has a `run` whose connection is gone.
-        let is_kept =
-            |it: &&SandboxRecord| matches!(it.state, State::Running | State::Stopped) && !it.settings.ephemeral;
+        let is_kept = |it: &&SandboxRecord| {
+            matches!(it.state, State::Running | State::Paused | State::Stopped) && !it.settings.ephemeral
+        };
         let kept = records.iter().filter(is_kept).map(blueprint).collect::<Result<_>>()?;
+        self.reconcile_storage().await?;
         let found: HashMap<SandboxId, Presence> =
             self.worker.reconcile(kept, Arc::new(self.clone())).await?.into_iter().collect();
         for record in &records {
             let held = self.locks.hold(&record.id).await;
             match (record.state, found.get(&record.id)) {
-                (State::Running, Some(Presence::Running)) | (State::Stopped, Some(Presence::DiskOnly)) => {}
+                (State::Running | State::Paused, Some(Presence::Running))
+                | (State::Stopped, Some(Presence::DiskOnly)) => {}
                 (State::Failed, _) => {}
                 (State::Stopped, Some(Presence::Running)) => self.carry_out(&held, State::Stopped).await?,
                 (_, Some(presence)) => self.after_loss(&held, record, *presence == Presence::DiskOnly).await?,
@@ -51,6 +54,16 @@ impl Control {
         let adopted = found.values().filter(|presence| **presence == Presence::Running).count();
         tracing::info!(adopted, recorded = records.len(), interrupted, "reconciled");
         Ok(())
+    }
+
+    async fn reconcile_storage(&self) -> Result<()> {
+        let mut snapshots = Vec::new();
+        for SnapshotRecord { id, project, base, .. } in self.store.snapshots(None).await? {
+            let image = base.image.map(|image| image.content.parse()).transpose().map_err(Error::internal)?;
+            snapshots.push((id, Footing { project, image, workspace: base.workspace }));
+        }
+        let volumes = self.store.volumes(None).await?.into_iter().map(|(volume, _)| volume.id).collect();
+        self.worker.reconcile_storage(snapshots, volumes).await
     }
 
     pub(crate) async fn reap(self) {
@@ -83,32 +96,43 @@ impl Control {
 
     async fn apply_rules(&self, held: &Held<'_>, is_lost: bool) -> Result<()> {
         let Some(record) = self.store.sandbox(held.id.clone()).await? else { return Ok(()) };
-        let (has_ended, is_idle) = (record.ends_at.is_some_and(|at| at <= now()), record.idle_at <= now());
+        let has_come = |at: Option<i64>| at.is_some_and(|at| at <= now());
+        let (has_ended, is_idle) = (has_come(record.ends_at), record.idle_at <= now());
         match record.state {
             // Whoever was creating or deleting it has given up the lock without finishing.
             State::Creating | State::Deleted => self.destroy(held).await,
-            State::Running if is_lost && self.worker.lost().await.contains(&record.id) => {
+            State::Running | State::Paused if is_lost && self.worker.lost().await.contains(&record.id) => {
                 self.after_loss(held, &record, true).await
             }
-            State::Running | State::Stopped if has_ended => {
+            _ if has_come(record.warn_at) => self.warn_of_expiry(record).await,
+            State::Running | State::Paused | State::Stopped if has_ended || has_come(record.lapses_at) => {
+                // Stopping first lets nothing be written between the look and the deletion.
+                let may_hold_work = record.settings.workspace.is_some() && !record.settings.ephemeral;
+                let record = if may_hold_work { self.enter_state(held, State::Stopped).await? } else { record };
+                let why = if has_ended { "ttl" } else { "retention" };
                 let state = if self.holds_work(&record).await { State::Stopped } else { State::Deleted };
-                self.act_unasked(held, &record, "ttl", Change { ends_at: None, ..to(state, &record) }).await
+                self.act_unasked(held, &record, why, Change { ends_at: None, lapses_at: None, ..to(state, &record) })
+                    .await
             }
-            State::Running
-                if is_idle && (self.approvals.holds_command(&record.id) || self.worker.is_busy(&record.id).await) =>
-            {
-                self.store.touch(record.id).await
-            }
+            State::Running if is_idle && self.stays_awake(&record).await => self.store.touch(record.id).await,
             State::Running if is_idle => {
-                let keep = record.settings.on_idle == OnIdle::Stop || self.holds_work(&record).await;
-                let change =
-                    Change { only_if_idle: true, ..to(if keep { State::Stopped } else { State::Deleted }, &record) };
-                self.act_unasked(held, &record, "idle", change).await
+                let state = match record.settings.on_idle {
+                    OnIdle::Pause => State::Paused,
+                    OnIdle::Delete if !self.holds_work(&record).await => State::Deleted,
+                    _ => State::Stopped,
+                };
+                self.act_unasked(held, &record, "idle", Change { only_if_idle: true, ..to(state, &record) }).await
             }
             State::Failed if has_ended || is_idle => {
                 self.act_unasked(held, &record, "idle", to(State::Deleted, &record)).await
             }
-            State::Running | State::Stopped | State::Failed => Ok(()),
+            State::Running | State::Paused | State::Stopped | State::Failed => Ok(()),
         }
+    }
+
+    async fn stays_awake(&self, record: &SandboxRecord) -> bool {
+        record.settings.on_idle == OnIdle::Keep
+            || self.approvals.holds_caller(&record.id)
+            || self.worker.is_busy(&record.id).await
     }
 }

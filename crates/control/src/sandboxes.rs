@@ -1,19 +1,22 @@
-//! Looking at sandboxes, and deleting them.
+//! Looking at sandboxes, pausing and stopping them, and deleting them.
 
+use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use stockade_api::{Error, OnIdle, Page, Result, Sandbox, State};
+use stockade_api::{Error, OnIdle, Page, PruneRequest, Result, Sandbox, State};
 use stockade_policy::Policy;
-use stockade_store::SandboxRecord;
+use stockade_store::{SandboxRecord, now};
 
+use crate::operation::Operation;
 use crate::{Caller, Control};
 
 const MAX_PAGE: u32 = 1000;
+const AT_ONCE: usize = 8;
 
 pub(crate) fn view(record: SandboxRecord) -> Sandbox {
     let time = |ms| Timestamp::from_millisecond(ms).unwrap_or_default();
     let settings = record.settings;
-    let idle_deletes =
-        record.state == State::Failed || (record.state != State::Stopped && settings.on_idle == OnIdle::Delete);
+    let idle_deletes = record.state == State::Failed
+        || (matches!(record.state, State::Creating | State::Running) && settings.on_idle == OnIdle::Delete);
     Sandbox {
         id: record.id,
         name: record.name,
@@ -24,6 +27,10 @@ pub(crate) fn view(record: SandboxRecord) -> Sandbox {
         project: record.project,
         task: settings.task,
         workspace: settings.workspace,
+        awaits_review: false,
+        volumes: settings.volumes.into_iter().map(|(_, mount)| mount).collect(),
+        parent: settings.parent,
+        disk_used_bytes: None,
         limits: record.limits,
         unenforced: settings.unenforced,
         gpus: settings.gpus,
@@ -35,8 +42,13 @@ pub(crate) fn view(record: SandboxRecord) -> Sandbox {
         ttl_s: settings.ttl_s,
         idle_s: record.idle_ms.unsigned_abs() / 1000,
         on_idle: settings.on_idle,
+        retention_s: settings.retention_s,
         created_at: time(record.created_at),
-        expires_at: record.ends_at.into_iter().chain(idle_deletes.then_some(record.idle_at)).min().map(time),
+        expires_at: [record.ends_at, record.lapses_at, idle_deletes.then_some(record.idle_at)]
+            .into_iter()
+            .flatten()
+            .min()
+            .map(time),
         failure: record.failure,
     }
 }
@@ -44,7 +56,15 @@ pub(crate) fn view(record: SandboxRecord) -> Sandbox {
 impl Control {
     /// Looking does not count as use, and wakes nothing.
     pub async fn get(&self, caller: Caller, reference: String) -> Result<Sandbox> {
-        self.store.resolve(caller.project, reference).await.map(view)
+        Ok(self.measured(self.store.resolve(caller.project, reference).await?).await)
+    }
+
+    /// With what only its worker can tell.
+    pub(crate) async fn measured(&self, record: SandboxRecord) -> Sandbox {
+        let (disk_used_bytes, awaits_review) =
+            (self.worker.disk_bytes(&record.id).await.ok(), self.holds_work(&record).await);
+        let sandbox = view(record);
+        Sandbox { disk_used_bytes, awaits_review, expires_at: sandbox.expires_at.filter(|_| !awaits_review), ..sandbox }
     }
 
     pub async fn list(&self, caller: Caller, after: Option<String>, limit: Option<u32>) -> Result<Page<Sandbox>> {
@@ -61,7 +81,53 @@ impl Control {
         let has_more = records.len() > limit as usize;
         records.truncate(limit as usize);
         let next = records.last().filter(|_| has_more).map(|last| format!("{}.{}", last.created_at, last.id));
-        Ok(Page { items: records.into_iter().map(view).collect(), next })
+        let items = stream::iter(records).map(|record| self.measured(record)).buffered(AT_ONCE).collect().await;
+        Ok(Page { items, next })
+    }
+
+    /// `state` is `running`, `paused` or `stopped`. A stop is on the disk when this returns.
+    pub async fn set_state(&self, caller: Caller, reference: String, state: State) -> Result<Sandbox> {
+        let kind = match state {
+            State::Paused => "pause",
+            State::Stopped => "stop",
+            _ => "resume",
+        };
+        self.to_the_end(async move |control| {
+            let (operation, record) = control.begin_on(reference, Operation::new(&caller, kind, "")?).await?;
+            let entered = control.enter_state(&control.locks.hold(&record.id).await, state).await;
+            control.conclude(operation, entered).await.map(view)
+        })
+        .await
+    }
+
+    /// Gives those that it deletes, or would.
+    pub async fn prune(&self, caller: Caller, request: PruneRequest) -> Result<Page<Sandbox>> {
+        let before = now().saturating_sub_unsigned(request.older_than_s.unwrap_or(0).saturating_mul(1000));
+        // Nothing moves a sandbox's idle time once it has stopped or failed.
+        let is_old = move |it: &SandboxRecord| {
+            matches!(it.state, State::Stopped | State::Failed) && it.idle_at - it.idle_ms <= before
+        };
+        self.to_the_end(async move |control| {
+            let mut items = Vec::new();
+            for listed in control
+                .store
+                .page(caller.project.clone(), (0, String::new()), u32::MAX)
+                .await?
+                .into_iter()
+                .filter(is_old)
+            {
+                let held = control.locks.hold(&listed.id).await;
+                let Some(record) = control.store.sandbox(listed.id).await?.filter(is_old) else { continue };
+                let sandbox = control.measured(record).await;
+                if !sandbox.awaits_review && !request.dry_run {
+                    let operation = control.begin(Operation::new(&caller, "prune", "")?.on(&held.id)).await?;
+                    control.conclude(operation, control.destroy(&held).await).await?;
+                }
+                items.extend(Some(sandbox).filter(|it| !it.awaits_review));
+            }
+            Ok(Page { items, next: None })
+        })
+        .await
     }
 
     /// Returns once no process of the sandbox is left.

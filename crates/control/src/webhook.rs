@@ -1,4 +1,4 @@
-//! Signs what goes to the approvals webhook, and checks what comes back, as the Standard Webhooks specification has it.
+//! Signs what goes to the webhook, and checks what comes back, as the Standard Webhooks specification has it.
 
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
@@ -47,7 +47,7 @@ impl Control {
     /// The body names its approval, which takes one answer, so a copy of it is good for nothing.
     pub async fn answer_signed(&self, signature: &Signature, body: &[u8]) -> Result<()> {
         if !self.settings.webhook_key.as_ref().is_some_and(|key| key.is_genuine(signature, body)) {
-            let hint = "sign it with the `webhook_secret` of the server's [approvals], within five minutes of now";
+            let hint = "sign it with the `secret` of the server's [webhook], within five minutes of now";
             return Err(Error::new(Code::Unauthenticated, "the answer's signature is missing, wrong or old", hint));
         }
         let SignedAnswer { approval, approve, scope } = parse_json(body)?;

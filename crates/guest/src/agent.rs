@@ -12,6 +12,7 @@ use stockade_wire::{Event, Failure, FailureKind, Frame, Kind, MAX_FROM_HOST, Req
 use crate::child::Task;
 use crate::link::Link;
 use crate::output::{Reader, position};
+use crate::pause::Pause;
 use crate::process::{Pipe, Process};
 use crate::stream::{Stream, Tunnel};
 use crate::table::{Key, Table};
@@ -27,6 +28,7 @@ pub struct Agent {
     table: Table,
     /// Streams take turns at being served first.
     turn: usize,
+    pause: Option<Pause>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +43,15 @@ enum Source {
 impl Agent {
     pub fn new(listener: UnixListener, table: Table) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
-        Ok(Self { listener, child_signals: child_signals()?, link: None, streams: BTreeMap::new(), table, turn: 0 })
+        Ok(Self {
+            listener,
+            child_signals: child_signals()?,
+            link: None,
+            streams: BTreeMap::new(),
+            table,
+            turn: 0,
+            pause: None,
+        })
     }
 
     pub fn run(mut self) -> io::Result<()> {
@@ -58,7 +68,9 @@ impl Agent {
                     Source::Stream(id) => self.streams.get_mut(&id).into_iter().for_each(Stream::set_ready),
                 }
             }
-            self.table.keep_time();
+            if self.pause.is_none() {
+                self.table.keep_time();
+            }
             self.pump();
             let mut streams: BTreeMap<Key, Vec<Reader>> = BTreeMap::new();
             for (key, stream) in self.streams.values().filter_map(|stream| Some((stream.process()?, stream))) {
@@ -84,7 +96,8 @@ impl Agent {
         watched.push((Source::Listener, self.listener.as_fd(), PollFlags::IN));
 
         let mut fds: Vec<PollFd> = watched.iter().map(|(_, fd, flags)| PollFd::new(fd, *flags)).collect();
-        let wake = self.streams.values().filter_map(Stream::next_wake).chain(self.table.next_wake()).min();
+        let timers = self.table.next_wake().filter(|_| self.pause.is_none());
+        let wake = self.streams.values().filter_map(Stream::next_wake).chain(timers).min();
         let timeout = wake.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
         match poll(&mut fds, timeout.as_ref()) {
             // The agent must outlast a shortage of memory.
@@ -105,6 +118,7 @@ impl Agent {
     /// Commands go on without a link, and wait for the next.
     fn drop_link(&mut self) {
         self.link = None;
+        self.pause.iter_mut().for_each(Pause::forget_streams);
         for stream in std::mem::take(&mut self.streams).into_values() {
             self.leave(&stream);
         }
@@ -141,11 +155,18 @@ impl Agent {
     }
 
     fn dispatch(&mut self, frame: Frame, out: &mut Vec<u8>) {
+        let starts_process = || {
+            frame.kind == Kind::Open
+                && matches!(serde_json::from_slice(frame.payload), Ok(Request::Start(_) | Request::File { .. }))
+        };
+        if self.pause.as_mut().is_some_and(|pause| pause.defers(&frame, starts_process)) {
+            return;
+        }
         match (frame.kind, self.streams.get_mut(&frame.stream)) {
             (Kind::Open, _) => {
                 let request = serde_json::from_slice(frame.payload);
                 let opened = request.map_err(|error| Failure::new(FailureKind::Unsupported, error));
-                let event = opened.and_then(|request| self.open(frame.stream, request));
+                let event = opened.and_then(|request| self.open(frame.stream, request, out));
                 if let Some(event) = event.unwrap_or_else(|failure| Some(Event::Failed(failure))) {
                     Frame::put_json(out, Kind::Event, frame.stream, &event);
                 }
@@ -163,7 +184,7 @@ impl Agent {
     }
 
     /// Answers at once, or leaves a stream that will.
-    fn open(&mut self, id: u32, request: Request) -> Result<Option<Event>, Failure> {
+    fn open(&mut self, id: u32, request: Request, out: &mut Vec<u8>) -> Result<Option<Event>, Failure> {
         let done = |()| Some(Event::Done);
         let stream = match request {
             Request::Hello { oldest, newest } if (oldest..=newest).contains(&VERSION) => {
@@ -174,6 +195,14 @@ impl Agent {
             }
             Request::Activity => {
                 return Ok(Some(Event::Activity { busy: self.table.iter().any(|(_, process)| process.is_at_work()) }));
+            }
+            Request::Pause { by_signal } => {
+                self.pause.get_or_insert_with(|| Pause::begin(by_signal));
+                return Ok(done(()));
+            }
+            Request::Resume => {
+                self.resume(out);
+                return Ok(done(()));
             }
             Request::Save => return self.table.save().map(done),
             Request::Describe { process } => {
@@ -222,6 +251,16 @@ impl Agent {
         };
         self.streams.insert(id, stream);
         Ok(None)
+    }
+
+    fn resume(&mut self, out: &mut Vec<u8>) {
+        let Some(pause) = self.pause.take() else { return };
+        self.table.postpone(pause.began.elapsed());
+        let (frames, mut used) = (pause.end(), 0);
+        while let Ok(Some(frame)) = Frame::parse(&frames[used..], MAX_FROM_HOST) {
+            used += frame.encoded_len();
+            self.dispatch(frame, out);
+        }
     }
 
     fn pump(&mut self) {

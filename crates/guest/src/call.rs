@@ -30,6 +30,10 @@ impl Call {
         Self { mark: mark.into(), seen: Vec::new(), spared, deadline, next_interrupt: deadline }
     }
 
+    pub fn postpone(&mut self, by: Duration) {
+        self.deadline.iter_mut().chain(&mut self.next_interrupt).for_each(|at| *at += by);
+    }
+
     pub fn ends_with(&mut self, stderr: &[u8]) -> bool {
         self.seen.drain(..self.seen.len().saturating_sub(self.mark.len()));
         self.seen.extend_from_slice(stderr);

@@ -13,6 +13,7 @@ struct Entry {
     pid: i32,
     parent: i32,
     threads: u64,
+    is_at_rest: bool,
 }
 
 /// The sandbox's processes at one moment.
@@ -31,6 +32,16 @@ impl Census {
     pub fn threads_below(&self, keeper: Pid) -> u64 {
         let below = self.below(keeper, &BTreeSet::new());
         self.0.iter().filter(|entry| below.contains(&entry.pid)).map(|entry| entry.threads).sum()
+    }
+
+    /// All that could run but the agent, each after its parent.
+    pub fn active(&self) -> Vec<i32> {
+        let (mut order, mut next) = (self.0.iter().filter(|entry| entry.pid == 1).collect::<Vec<_>>(), 0);
+        while let Some(parent) = order.get(next).map(|entry| entry.pid) {
+            order.extend(self.0.iter().filter(|entry| entry.parent == parent));
+            next += 1;
+        }
+        order.into_iter().skip(1).filter(|entry| !entry.is_at_rest).map(|entry| entry.pid).collect()
     }
 
     /// Leaves out the `spared`, and all below them.
@@ -55,7 +66,9 @@ fn read_entry(pid: i32) -> Option<Entry> {
     // The name before the last bracket is the process's own choice.
     let after_name = stat.iter().rposition(|&byte| byte == b')')? + 1;
     let mut fields = std::str::from_utf8(&stat[after_name..]).ok()?.split_whitespace();
-    Some(Entry { pid, parent: fields.nth(1)?.parse().ok()?, threads: fields.nth(15)?.parse().ok()? })
+    let state = fields.next()?;
+    let is_at_rest = matches!(state, "T" | "t" | "Z" | "X");
+    Some(Entry { pid, is_at_rest, parent: fields.next()?.parse().ok()?, threads: fields.nth(15)?.parse().ok()? })
 }
 
 /// `target` is a pid, or a process group's id negated.

@@ -12,6 +12,7 @@ mod keeper;
 mod limits;
 mod link;
 mod output;
+mod pause;
 mod process;
 mod shell;
 mod stream;

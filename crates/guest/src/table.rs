@@ -215,6 +215,14 @@ impl Table {
         self.processes.values().filter_map(Process::next_wake).chain(patrol).chain(recheck).min()
     }
 
+    /// The time that the sandbox was paused counts against no timeout.
+    pub fn postpone(&mut self, by: Duration) {
+        for process in self.processes.values_mut() {
+            process.deadline.iter_mut().chain(process.ending.as_mut().map(|(_, at)| at)).for_each(|at| *at += by);
+            process.call.iter_mut().for_each(|call| call.postpone(by));
+        }
+    }
+
     pub fn keep_time(&mut self) {
         let now = Instant::now();
         let is_due = |at: Option<Instant>| at.is_some_and(|at| at <= now);

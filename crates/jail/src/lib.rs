@@ -8,6 +8,7 @@ pub mod cgroup;
 mod daemon;
 pub mod disk;
 mod error;
+mod folder_disk;
 mod mounts;
 pub mod network;
 mod process;
@@ -25,8 +26,8 @@ pub use error::Context;
 pub use mounts::supports_id_mapping;
 pub use process::Process;
 pub use program::sealed_program;
-pub use protect::{Protected, is_stand_in};
-pub use rootfs::{LAYERS, Overlay, RootPlan, Top};
+pub use protect::Protected;
+pub use rootfs::{LAYERS, Overlay, RootPlan, Top, Volume};
 pub use spawn::{
     FIRST_HANDLE_FD, Handle, LISTENER_FD, Plan, SPAWNER_ARGUMENT, Spawner, Starting, View, Visited, spawner_main,
 };

@@ -14,7 +14,6 @@ use crate::mounts::{self, INERT, READ_ONLY};
 
 /// The mode of the empty folder that takes the place of a protected path that does not exist.
 const STAND_IN: u32 = 0o1555;
-const MAX_DEPTH: usize = 16;
 
 /// Absolute paths in the sandbox, with no `..`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -92,22 +91,4 @@ fn blank() -> io::Result<&'static Path> {
         File::create_new(path)?.set_permissions(Permissions::from_mode(0o444))?;
     }
     Ok(path)
-}
-
-/// Whether an entry of a writable layer is there only because a protected path was missing.
-pub fn is_stand_in(path: &Path) -> bool {
-    leads_only_to_stand_ins(path, MAX_DEPTH).unwrap_or(false)
-}
-
-fn leads_only_to_stand_ins(path: &Path, depth: usize) -> io::Result<bool> {
-    let metadata = path.symlink_metadata()?;
-    if !metadata.is_dir() || depth == 0 {
-        return Ok(false);
-    }
-    let mut entries = fs::read_dir(path)?.peekable();
-    let is_empty = entries.peek().is_none();
-    let is_own = |entry: io::Result<fs::DirEntry>| {
-        entry.and_then(|it| leads_only_to_stand_ins(&it.path(), depth - 1)).unwrap_or(false)
-    };
-    Ok(if is_empty { metadata.mode() & 0o7777 == STAND_IN } else { entries.all(is_own) })
 }

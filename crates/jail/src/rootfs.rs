@@ -52,6 +52,7 @@ const CPU_INFO: &str = "/sys/devices/system/cpu";
 pub struct RootPlan {
     /// The first is `/`. Its layers must hold `dev`, `proc`, `sys` and the others' mount points.
     pub overlays: Vec<Overlay>,
+    pub volumes: Vec<Volume>,
     pub shared_memory_mib: u64,
     pub protected: Protected,
     pub additions: Additions,
@@ -71,6 +72,20 @@ pub struct Overlay {
     pub top: Option<Top>,
     /// Whether the last layer is a folder of the host's own, whose mount Stockade does not choose.
     pub over_host: bool,
+}
+
+/// A disk that outlives the sandbox.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Volume {
+    /// On the host.
+    pub dir: PathBuf,
+    pub at: PathBuf,
+    pub read_only: bool,
+}
+
+impl Volume {
+    /// The folder of its disk that sandboxes see.
+    pub const FILES: &str = "files";
 }
 
 /// The owner and mode of a folder, as the sandbox sees them.
@@ -105,12 +120,15 @@ impl Builder<'_> {
         Ok(Parts { layers, sysctl })
     }
 
-    /// Mounts the overlays on `disk`, and leaves the host's mounts behind.
-    pub fn enter(&self, parts: &Parts, disk: OwnedFd) -> io::Result<()> {
-        if matches!(self.ids, IdMap::Range(_)) {
-            mounts::map_ids(disk.as_fd(), self.users).context("map the disk's ids")?;
+    /// Mounts the overlays on the first of `disks` and the volumes from the rest, and leaves the host's mounts behind.
+    pub fn enter(&self, parts: &Parts, disks: Vec<OwnedFd>) -> io::Result<()> {
+        for (index, disk) in disks.iter().enumerate() {
+            if matches!(self.ids, IdMap::Range(_)) {
+                mounts::map_ids(disk.as_fd(), self.users).context("map the disk's ids")?;
+            }
+            let place = if index == 0 { "disk".into() } else { format!("disk.{index}") };
+            fs::create_dir_all(&place).and_then(|()| mounts::attach(disk.as_fd(), place.as_ref()))?;
         }
-        mounts::attach(disk.as_fd(), Path::new("disk"))?;
         SPARE_INODES.iter().for_each(|spare| drop(fs::remove_file(spare)));
         let mut elsewhere = Vec::new();
         for (index, (overlay, layers)) in self.plan.overlays.iter().zip(&parts.layers).enumerate() {
@@ -126,6 +144,11 @@ impl Builder<'_> {
             if let Some(at) = &overlay.at {
                 elsewhere.push((mounts::detach(&target, false)?, at.as_path()));
             }
+        }
+        for (volume, index) in self.plan.volumes.iter().zip(1..) {
+            let mount = mounts::detach(format!("disk.{index}/{}", Volume::FILES).as_ref(), false)?;
+            mounts::restrict(mount.as_fd(), if volume.read_only { INERT } else { INERT & !mounts::READ_ONLY })?;
+            elsewhere.push((mount, &volume.at));
         }
         self.plan.additions.add_files(Path::new("root"), elsewhere)?;
         SPARE_INODES.iter().for_each(|spare| drop(File::create_new(spare)));

@@ -49,6 +49,14 @@ impl Grant {
         }
     }
 
+    pub fn promotion_needs_approval(&self) -> bool {
+        self.policies().any(|policy| policy.promotion.approval)
+    }
+
+    pub fn promotion_checks(&self) -> BTreeSet<&str> {
+        self.policies().filter_map(|policy| policy.promotion.check.as_deref()).collect()
+    }
+
     pub fn has_command_rules(&self) -> bool {
         self.policies().any(|policy| !policy.commands.is_empty())
     }

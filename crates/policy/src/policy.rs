@@ -35,6 +35,15 @@ pub struct Policy {
     pub(crate) network: Vec<Rule>,
     pub(crate) commands: Vec<CommandRule>,
     pub(crate) tools: BTreeMap<Name, Tier>,
+    pub(crate) promotion: Promotion,
+}
+
+/// What must happen before a sandbox's changes are promoted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Promotion {
+    pub approval: bool,
+    /// Shell text that must succeed in a fresh sandbox with the changes.
+    pub check: Option<String>,
 }
 
 /// Absolute paths in the sandbox, with no `.`, `..` or trailing slash.
@@ -132,13 +141,14 @@ impl Policy {
 
     /// This policy for a sandbox that was made under `old`, whose parts that only apply at creation it keeps.
     pub fn succeeding(self, old: &Self) -> Self {
-        let Self { tiers, templates, signed_by, files, tools, .. } = old.clone();
+        let Self { tiers, templates, signed_by, files, tools, promotion, .. } = old.clone();
         Self {
             tiers,
             templates,
             signed_by,
             files,
             tools,
+            promotion,
             limits: Caps { traffic: self.limits.traffic, ..old.limits },
             ..self
         }
@@ -160,6 +170,7 @@ impl Policy {
             || differs(set(&self.files.read_only), set(&old.files.read_only))
             || differs(set(&self.files.hidden), set(&old.files.hidden))
             || !self.tools.is_empty() && self.tools != old.tools
+            || (self.promotion != Promotion::default() && self.promotion != old.promotion)
             || differs(new_caps.cpus, old_caps.cpus)
             || differs(new_caps.memory_mib, old_caps.memory_mib)
             || differs(new_caps.disk_mib, old_caps.disk_mib)

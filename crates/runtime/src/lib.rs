@@ -13,7 +13,7 @@ use std::path::Path;
 pub use container::{Check, Container, Verdict, diagnose, mend};
 pub use stockade_jail::cgroup::Caps;
 pub use stockade_jail::network::{GATEWAY, Sockets};
-pub use stockade_jail::{Additions, Overlay, Protected, Top, View, Visited};
+pub use stockade_jail::{Additions, Overlay, Protected, Top, View, Visited, Volume};
 pub use stockade_jail::{SPAWNER_ARGUMENT, leave_caller, remove_tree, spawner_main};
 pub use tunnel::Tunnel;
 
@@ -24,6 +24,7 @@ pub const WORKSPACE: &str = "workspace";
 #[derive(Clone, Debug)]
 pub struct Spec {
     pub overlays: Vec<Overlay>,
+    pub volumes: Vec<Volume>,
     pub protected: Protected,
     pub additions: Additions,
     /// Whether [`Runtime::harvest`] will be called.
@@ -51,6 +52,8 @@ pub struct Capabilities {
     pub limits_memory: bool,
     pub limits_disk: bool,
     pub limits_pids: bool,
+    /// Otherwise only signals can pause a workload.
+    pub freezes: bool,
     /// The uid and gid that files in a layer need in order to be `user`'s. Without one, the server's own are.
     pub layer_user: Option<u32>,
     pub ids: Ids,
@@ -67,7 +70,7 @@ pub enum Ids {
 /// A tier. Each sandbox has a folder, `dir`, where the tier keeps all that it needs to find the sandbox again.
 ///
 /// Every call may block.
-pub trait Runtime: Send + Sync {
+pub trait Runtime: Disks {
     fn capabilities(&self) -> Capabilities;
 
     /// Starts a sandbox, on the disk in `dir` if there is one. After a failure, call `stop` or `remove`.
@@ -82,9 +85,6 @@ pub trait Runtime: Send + Sync {
     /// Ends every process of the sandbox, whatever state it is in, and removes `dir`.
     fn remove(&self, dir: &Path, machine: Option<Box<dyn Machine>>) -> io::Result<()>;
 
-    /// Whether anything was written to the workspace, as seen from outside the guest.
-    fn workspace_changed(&self, dir: &Path) -> io::Result<bool>;
-
     /// Ends every process of the sandbox, and gives the writable layers of these overlays. Call `remove` next.
     fn harvest(&self, dir: &Path, machine: Option<Box<dyn Machine>>, overlays: &[String]) -> io::Result<Vec<OwnedFd>>;
 
@@ -95,6 +95,36 @@ pub trait Runtime: Send + Sync {
     fn remove_tree(&self, path: &Path) -> io::Result<()>;
 }
 
+/// The disks of sandboxes, snapshots and volumes, each of which has a folder. Calls for one folder must not overlap,
+/// except that several may copy from one that nothing has mounted.
+pub trait Disks: Send + Sync {
+    /// Puts a copy of the disk in the place of that in `to`, all at once. A sandbox that has the first must be frozen,
+    /// and one that has the second stopped.
+    fn copy_disk(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// The same for a snapshot that is about to be removed.
+    fn move_disk(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// Makes a disk that is not in use, and the layers below it, outlast a power cut.
+    fn flush_disk(&self, dir: &Path) -> io::Result<()>;
+
+    fn disk_bytes(&self, dir: &Path) -> io::Result<u64>;
+
+    fn create_volume(&self, dir: &Path, mib: u64) -> io::Result<()>;
+
+    /// Whether anything was written to the workspace, as seen from outside the guest.
+    fn workspace_changed(&self, dir: &Path) -> io::Result<bool>;
+
+    /// Like [`Runtime::visit`], in the folder that has each overlay's `NAME/upper`.
+    fn read_disk(&self, dir: &Path, task: String, pipe: OwnedFd) -> io::Result<String>;
+
+    /// Like [`Runtime::visit`], in an overlay of a sandbox that has never started. Its disk is made if need be.
+    fn write_disk(&self, dir: &Path, mib: u64, overlay: &Overlay, task: String, pipe: OwnedFd) -> io::Result<String>;
+
+    /// Removes what an earlier server left of disks whose folders are gone.
+    fn sweep_disks(&self) -> io::Result<()>;
+}
+
 /// A running sandbox. Dropping this leaves it running, for the next server to adopt.
 pub trait Machine: Send + Sync + std::any::Any {
     /// A new connection to the agent.
@@ -102,6 +132,9 @@ pub trait Machine: Send + Sync + std::any::Any {
 
     /// Where its outbound connections and DNS queries arrive.
     fn sockets(&self) -> io::Result<Sockets>;
+
+    /// What holds the workload still, which may block, or lets it go on. It needs [`Capabilities::freezes`].
+    fn freezer(&self) -> Box<dyn FnOnce(bool) -> io::Result<()> + Send>;
 
     /// About how much it has written that does not yet take space on the host's disk.
     fn unwritten_bytes(&self) -> u64;

@@ -33,6 +33,7 @@ pub struct Config {
     #[serde(deserialize_with = "issuer")]
     pub issuer: Option<String>,
     pub approvals: Approvals,
+    pub webhook: Webhook,
     pub images: Images,
     pub gpus: Gpus,
     #[serde(deserialize_with = "domain")]
@@ -73,8 +74,13 @@ pub struct Config {
 pub struct Approvals {
     #[serde(deserialize_with = "duration")]
     pub timeout: Duration,
-    pub webhook: Option<String>,
-    pub webhook_secret: Option<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Webhook {
+    pub url: Option<String>,
+    pub secret: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -111,7 +117,7 @@ impl Default for Images {
 
 impl Default for Approvals {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(300), webhook: None, webhook_secret: None }
+        Self { timeout: Duration::from_secs(300) }
     }
 }
 
@@ -161,6 +167,7 @@ impl Default for Config {
             resolve: Vec::new(),
             issuer: None,
             approvals: Approvals::default(),
+            webhook: Webhook::default(),
             images: Images::default(),
             gpus: Gpus::default(),
             domain: Domain::default(),

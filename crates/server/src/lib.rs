@@ -131,7 +131,7 @@ fn issuer(config: &Config, port: Arc<OnceLock<Arc<Port>>>) -> Issuer {
 }
 
 async fn start_control(data_dir: &Path, config: &Config, options: &Options, issuer: Issuer) -> Result<Control> {
-    let (outside, webhook) = (Arc::new(outside::configure(config, options)?), Webhook::configure(&config.approvals)?);
+    let (outside, webhook) = (Arc::new(outside::configure(config, options)?), Webhook::configure(&config.webhook)?);
     let (store, sealing_key) = (Store::open(data_dir)?, keys::sealing_key(data_dir, config.sealing_key.as_deref())?);
     let worker = stockade_worker::Settings {
         pool: options.pool.unwrap_or(config.pool).min(config.max_sandboxes),
@@ -164,7 +164,7 @@ async fn start_control(data_dir: &Path, config: &Config, options: &Options, issu
     let worker = Arc::new(LocalWorker::open(data_dir, worker)?);
     let control = Control::start(store, worker, settings, &sealing_key).await?;
     if let Some(webhook) = webhook {
-        webhook.start(control.clone(), outside);
+        webhook.start(control.clone(), outside).await?;
     }
     Ok(control)
 }

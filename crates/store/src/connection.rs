@@ -23,6 +23,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0001_initial.sql"),
     include_str!("../migrations/0002_policy.sql"),
     include_str!("../migrations/0003_templates.sql"),
+    include_str!("../migrations/0004_lifecycle.sql"),
 ];
 
 type Job = Box<dyn FnOnce(&mut Database) + Send>;

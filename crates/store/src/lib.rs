@@ -12,13 +12,17 @@ mod quotas;
 mod rows;
 mod sandboxes;
 mod secrets;
+mod snapshots;
 mod templates;
+mod volumes;
 
 pub use connection::Store;
 pub use operations::{Ending, Intent};
 pub use sandboxes::{Change, Following, ImageInUse, Insertion, Replay, SandboxRecord, Settings};
 pub use secrets::SecretRecord;
+pub use snapshots::{Base, SnapshotRecord};
 pub use templates::TemplateRecord;
+pub use volumes::VolumeRecord;
 
 /// Milliseconds since 1970.
 pub fn now() -> i64 {

@@ -20,8 +20,10 @@ pub fn enforce(transaction: &Transaction, project: &Name) -> Attempt<()> {
         return Ok(());
     }
     let sql = "SELECT COUNT(*), SUM(CASE WHEN state <> 'stopped' THEN cpus END),
-               SUM(CASE WHEN state <> 'stopped' THEN memory_mib END), SUM(disk_mib)
-               FROM sandboxes WHERE project = $1 AND state IN ('creating', 'running', 'stopped')";
+               SUM(CASE WHEN state <> 'stopped' THEN memory_mib END), COALESCE(SUM(disk_mib), 0)
+               + (SELECT COALESCE(SUM(size_mib), 0) FROM volumes WHERE project = $1)
+               + (SELECT COALESCE(SUM(size_bytes), 0) / 1048576 FROM snapshots WHERE project = $1)
+               FROM sandboxes WHERE project = $1 AND state IN ('creating', 'running', 'paused', 'stopped')";
     let totals =
         |row: &Row| (0..4).map(|column| row.get::<_, Option<f64>>(column)).collect::<rusqlite::Result<Vec<_>>>();
     let totals = first(transaction, sql, [project.as_str()], totals)?.unwrap_or_default();
@@ -36,7 +38,7 @@ pub fn enforce(transaction: &Transaction, project: &Name) -> Attempt<()> {
         // Sums of fractions of a CPU are inexact.
         if let Some((quota, total)) = quota.zip(total).filter(|(quota, total)| *total > quota + 1e-6) {
             let message = format!("project `{project}` would have {total} {name}, and its quota is {quota}");
-            let hint = "delete a sandbox, ask for smaller limits, or have the administrator raise the quota";
+            let hint = "delete a sandbox, snapshot or volume, ask for smaller limits, or have the administrator raise the quota";
             return Err(Error::new(Code::QuotaExceeded, message, hint).into());
         }
     }

@@ -2,11 +2,13 @@ use std::collections::BTreeMap;
 
 use rusqlite::{Row, Transaction, params};
 use serde::{Deserialize, Serialize};
-use stockade_api::{Code, Error, Limit, Limits, Name, OnIdle, Result, SandboxId, State, Tier, WorkspaceId};
+use stockade_api::{
+    Code, Error, Limit, Limits, Name, OnIdle, Result, SandboxId, State, Tier, VolumeMount, WorkspaceId,
+};
 
 use crate::connection::Attempt;
 use crate::rows::{all, count, execute, first, json, parsed, parsed_if_set, signed};
-use crate::{Ending, Intent, Store, now, quotas};
+use crate::{Ending, Intent, Store, now, quotas, volumes};
 
 #[derive(Clone, Debug)]
 pub struct SandboxRecord {
@@ -24,6 +26,10 @@ pub struct SandboxRecord {
     /// When it will have been idle for `idle_ms`, if nothing happens.
     pub idle_at: i64,
     pub ends_at: Option<i64>,
+    /// When its retention runs out.
+    pub lapses_at: Option<i64>,
+    /// When to warn of the earlier of those two, until that is done.
+    pub warn_at: Option<i64>,
     pub failure: Option<String>,
     pub sent_bytes: u64,
     pub received_bytes: u64,
@@ -47,6 +53,13 @@ pub struct Settings {
     pub gpus: Vec<String>,
     pub ttl_s: Option<u64>,
     pub on_idle: OnIdle,
+    pub retention_s: Option<u64>,
+    /// Each with its volume's id.
+    #[serde(default)]
+    pub volumes: Vec<(String, VolumeMount)>,
+    pub parent: Option<SandboxId>,
+    /// The snapshot that its disk began as.
+    pub snapshot: Option<stockade_api::SnapshotId>,
     /// It exists for one `run`, and does not outlive it.
     pub ephemeral: bool,
     #[serde(default)]
@@ -93,6 +106,8 @@ pub enum Insertion {
 pub struct Change {
     pub state: State,
     pub ends_at: Option<i64>,
+    pub lapses_at: Option<i64>,
+    pub warn_at: Option<i64>,
     pub failure: Option<String>,
     /// Apply it only if no request has come since the record was read.
     pub only_if_idle: bool,
@@ -119,6 +134,8 @@ fn read(row: &Row) -> rusqlite::Result<SandboxRecord> {
         created_at: row.get("created_at")?,
         idle_at: row.get("idle_at")?,
         ends_at: row.get("ends_at")?,
+        lapses_at: row.get("lapses_at")?,
+        warn_at: row.get("warn_at")?,
         failure: row.get("failure")?,
         sent_bytes: count(row, "sent_bytes")?,
         received_bytes: count(row, "received_bytes")?,
@@ -210,6 +227,7 @@ impl Store {
                     new.ends_at
                 ],
             )?;
+            volumes::add_mounts(transaction, &new)?;
             quotas::enforce(transaction, &new.project)?;
             intent.insert(transaction, Some(&new.id))?;
             Ok(Insertion::New)
@@ -221,11 +239,22 @@ impl Store {
     pub async fn change_state(&self, old: SandboxRecord, change: Change) -> Result<Option<SandboxRecord>> {
         self.write(move |transaction| {
             let sql = "UPDATE sandboxes SET state = $1, ends_at = $2, failure = $3, idle_at = $4 + idle_ms,
-                       generation = generation + 1
-                       WHERE id = $5 AND worker = $6 AND generation = $7 AND idle_at = COALESCE($8, idle_at)";
-            let Change { state, ends_at, failure, only_if_idle, ending } = &change;
+                       generation = generation + 1, lapses_at = $5, warn_at = $6
+                       WHERE id = $7 AND worker = $8 AND generation = $9 AND idle_at = COALESCE($10, idle_at)";
+            let Change { state, ends_at, lapses_at, warn_at, failure, only_if_idle, ending } = &change;
             let (id, idle_at) = (old.id.as_str(), only_if_idle.then_some(old.idle_at));
-            let values = params![state.as_str(), ends_at, failure, now(), id, old.worker, old.generation, idle_at];
+            let values = params![
+                state.as_str(),
+                ends_at,
+                failure,
+                now(),
+                lapses_at,
+                warn_at,
+                id,
+                old.worker,
+                old.generation,
+                idle_at
+            ];
             if execute(transaction, sql, values)? == 0 {
                 return Ok(None);
             }
@@ -299,16 +328,30 @@ impl Store {
         self.read(move |transaction| Ok(all(transaction, sql, [&worker], read)?)).await
     }
 
+    pub async fn mark_warned(&self, id: SandboxId) -> Result<()> {
+        let sql = "UPDATE sandboxes SET warn_at = NULL WHERE id = $1";
+        self.write(move |transaction| Ok(execute(transaction, sql, [id.as_str()]).map(drop)?)).await
+    }
+
+    /// Those whose warning is out.
+    pub async fn expiring(&self) -> Result<Vec<SandboxRecord>> {
+        let sql = "SELECT * FROM sandboxes WHERE warn_at IS NULL AND (ends_at IS NOT NULL OR lapses_at IS NOT NULL)
+                   AND state IN ('running', 'paused', 'stopped') ORDER BY created_at";
+        self.read(move |transaction| Ok(all(transaction, sql, [], read)?)).await
+    }
+
     /// Those past a deadline, and those whose deletion is unfinished.
     pub async fn due(&self) -> Result<Vec<SandboxId>> {
-        let sql = "SELECT id FROM sandboxes WHERE ends_at <= $1 UNION
-                   SELECT id FROM sandboxes WHERE state <> 'stopped' AND (idle_at <= $1 OR state = 'deleted')";
+        let sql = "SELECT id FROM sandboxes WHERE ends_at <= $1 UNION SELECT id FROM sandboxes WHERE lapses_at <= $1
+                   UNION SELECT id FROM sandboxes WHERE warn_at <= $1 UNION SELECT id FROM sandboxes
+                   WHERE state <> 'stopped' AND state <> 'paused' AND (idle_at <= $1 OR state = 'deleted')";
         self.read(move |transaction| Ok(all(transaction, sql, [now()], |row| parsed(row, "id"))?)).await
     }
 
     /// Whether any sandbox runs or has a deadline.
     pub async fn has_pending(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM sandboxes WHERE state <> 'stopped' UNION ALL
+                   SELECT 1 FROM sandboxes WHERE lapses_at IS NOT NULL UNION ALL
                    SELECT 1 FROM sandboxes WHERE ends_at IS NOT NULL LIMIT 1";
         self.read(move |transaction| Ok(first(transaction, sql, [], |_| Ok(()))?.is_some())).await
     }

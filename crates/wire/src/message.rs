@@ -35,6 +35,10 @@ pub enum Request {
     Activity,
     /// The sandbox is about to be stopped: keeps its processes' records for the next agent. Gets `Done`.
     Save,
+    /// Timeouts stand still, and new commands wait. With `by_signal`, the agent also stops every process. Gets `Done`.
+    Pause { by_signal: bool },
+    /// Undoes that, if it is in force. Gets `Done`.
+    Resume,
     /// Gets `Started` once a TCP port takes the connection. Its bytes are input and standard output, where an empty
     /// frame is their end.
     Connect { port: u16, wait_ms: u64 },

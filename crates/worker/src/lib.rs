@@ -4,13 +4,17 @@
 //! be on another machine.
 #![forbid(unsafe_code)]
 
+mod bundle;
 mod gpus;
 mod guest;
 mod images;
 mod interpreter;
+mod keeping;
 mod lines;
 mod local;
 mod packages;
+mod pipes;
+mod reviews;
 mod space;
 mod template;
 mod workspace;
@@ -20,16 +24,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use bundle::first_part;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 pub use gpus::GpuSettings;
 pub use images::{CacheMount, Forget, ImageSettings, Made, Making, Step, Swept, Taken};
+pub use keeping::{Arrived, Footing, Purpose, Reviews, Storage};
 pub use lines::json_lines;
 pub use local::{LocalWorker, Settings};
 pub use packages::is_package_variable;
 use serde::{Deserialize, Serialize};
 use stockade_api::{ExecEvent, Language, Limit, Limits, Name, Offsets, Outcome, Process, ProcessId, Result};
-use stockade_api::{SandboxId, TerminalSize, Tier, Workspace, WorkspaceId};
+use stockade_api::{SandboxId, SnapshotId, TerminalSize, Tier, VolumeMount, Workspace, WorkspaceId};
 pub use stockade_egress::{Authority, Credential, Outside, Overseer, Owner, Proxies, Question, Traffic};
 pub use stockade_image::inside::Place;
 pub use stockade_image::{DEFAULT_PATH, Digest, Registries, Settings as Presets, Signature, is_registry_variable};
@@ -70,6 +76,12 @@ pub struct Blueprint {
     pub limits: Limits,
     pub gpus: Vec<String>,
     pub workspace: Option<WorkspaceId>,
+    /// Each with its volume's id.
+    pub volumes: Vec<(String, VolumeMount)>,
+    /// What its disk begins as.
+    pub snapshot: Option<SnapshotId>,
+    /// How it is to be left if it is adopted.
+    pub is_paused: bool,
     pub grant: Grant,
     /// What it has used so far.
     pub traffic: Traffic,
@@ -180,10 +192,10 @@ pub enum Presence {
 
 /// Calls that change one sandbox's state must not overlap, and must be polled to the end.
 #[async_trait]
-pub trait Worker: Send + Sync {
+pub trait Worker: Storage + Reviews {
     fn offer(&self) -> &Offer;
 
-    /// Comes first. Adopts those of `keep` that are on this worker, and removes everything else.
+    /// Comes after [`Storage::reconcile_storage`]. Adopts those of `keep` that are on this worker, and removes everything else.
     async fn reconcile(&self, keep: Vec<Blueprint>, overseer: Arc<dyn Overseer>) -> Result<Vec<(SandboxId, Presence)>>;
 
     /// Returns once the sandbox is ready for a command. A failure leaves nothing behind.
@@ -194,6 +206,9 @@ pub trait Worker: Send + Sync {
 
     /// Where this host's own package tool of that name downloads from.
     async fn package_sources(&self, group: &str) -> Result<Sources>;
+
+    /// Holds its processes still, or lets them go on. After a failure they go on.
+    async fn set_paused(&self, id: &SandboxId, is_paused: bool) -> Result<()>;
 
     /// Ends its processes and keeps its disk, flushed.
     async fn stop(&self, id: &SandboxId) -> Result<()>;
@@ -209,9 +224,6 @@ pub trait Worker: Send + Sync {
 
     /// Whether it has an open request or an unfinished command.
     async fn is_busy(&self, id: &SandboxId) -> bool;
-
-    /// True also when that cannot be ruled out.
-    async fn workspace_changed(&self, id: &SandboxId) -> bool;
 
     async fn exec(&self, id: &SandboxId, command: Command) -> Result<Events>;
 
@@ -283,9 +295,15 @@ pub trait ImageStore: Send + Sync {
     async fn sweep(&self, keep: BTreeSet<Digest>, forget: Forget) -> Result<Swept>;
 }
 
+/// Starts the text of a task that reads a sandbox's changes. Any other works on an image.
+const ON_CHANGES: &str = "changes ";
+
 /// What the binary does when its first argument is [`SPAWNER_ARGUMENT`].
 pub fn spawner_main() -> std::process::ExitCode {
-    stockade_runtime::spawner_main(stockade_image::inside::perform)
+    stockade_runtime::spawner_main(|task, pipe| match task.strip_prefix(ON_CHANGES) {
+        Some(task) => serde_json::from_str::<stockade_changes::Task>(task)?.perform(pipe),
+        None => stockade_image::inside::perform(task, pipe),
+    })
 }
 
 /// Runs blocking work off the async threads.

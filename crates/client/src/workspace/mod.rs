@@ -2,6 +2,7 @@
 
 mod git_config;
 mod index;
+mod origins;
 mod pack;
 mod scan;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use hyper::Method;
 use index::Index;
+pub use origins::origin_of;
 use scan::Listing;
 use stockade_api::{Code, Error, InProject, Name, Result, Workspace, WorkspaceId};
 use stockade_dockerfile::Ignore;
@@ -74,9 +76,10 @@ impl Client {
         }
         let id = match sent {
             Some(id) => id,
-            None => self.send_changes(&query, root, listing.clone(), None, Listing::new()).await?,
+            None => self.send_changes(&query, root.clone(), listing.clone(), None, Listing::new()).await?,
         };
         index.save(&id, &listing);
+        origins::remember(&id, &root);
         Ok(id)
     }
 

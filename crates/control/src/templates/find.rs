@@ -22,10 +22,7 @@ impl Control {
     ) -> Result<Option<ImageInUse>> {
         grant.template(name)?;
         if name == HOST_TEMPLATE {
-            if !caller.may_use_host {
-                let hint = "ask the administrator for a key made with `stockade key create --allow-host-template`";
-                return Err(Error::new(Code::Forbidden, "this key was not granted the `host` template", hint));
-            }
+            caller.require_host()?;
             return grant
                 .template_digest(name, None)
                 .and_then(|()| grant.template_signature(name, |_| false))

@@ -12,6 +12,7 @@ mod turns;
 pub(crate) use cache::Claims;
 use futures_util::stream::BoxStream;
 pub(crate) use listener::Listener;
+pub(crate) use startup::check as check_startup;
 use stockade_api::{Code, Error, HOST_TEMPLATE, InProject, Origin, Page, Pruned, PullRequest, Result};
 use stockade_api::{Template, TemplateEvent, TemplateSettings};
 use stockade_store::TemplateRecord;
@@ -38,7 +39,7 @@ impl Naming {
 }
 
 /// `@` is kept for digests, which no name may claim.
-fn check_name(name: &str) -> Result<()> {
+pub(crate) fn check_name(name: &str) -> Result<()> {
     let is_plain = name.starts_with(|it: char| it.is_ascii_alphanumeric())
         && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-:/".contains(&it));
     if is_plain && name.len() <= MAX_NAME && name != HOST_TEMPLATE {

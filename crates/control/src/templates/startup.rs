@@ -18,7 +18,7 @@ const MAX_READY_TIMEOUT_S: u64 = 3600;
 const MAX_COMMAND: usize = 16 * 1024;
 const MAX_POOL: u32 = 256;
 
-pub(super) fn check(caller: &Caller, settings: &TemplateSettings) -> Result<()> {
+pub(crate) fn check(caller: &Caller, settings: &TemplateSettings) -> Result<()> {
     let TemplateSettings { start, ready, ready_timeout_s, pool } = settings;
     validate::strings("start", start).and(validate::strings("ready", ready))?;
     if start.iter().chain(ready).any(|text| text.len() > MAX_COMMAND) {

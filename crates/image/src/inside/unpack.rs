@@ -39,10 +39,24 @@ pub struct Unpacker {
 }
 
 pub fn layer(archive: impl Read, owners: Owners, most: Usage) -> io::Result<Usage> {
+    unpack(archive, owners, most, Unpacker::apply)
+}
+
+pub fn changes(archive: impl Read, owners: Owners, most: Usage) -> io::Result<Usage> {
+    unpack(archive, owners, most, |unpacker, path, entry| match entry.kind() {
+        _ if path.parent().is_none() => Ok(()),
+        EntryType::Char => unpacker.charge(1, 0).and_then(|()| remove(path)),
+        _ => unpacker.write(path, entry, absolute),
+    })
+}
+
+type Apply = fn(&mut Unpacker, &Path, &mut Entry) -> io::Result<()>;
+
+fn unpack(archive: impl Read, owners: Owners, most: Usage, apply: Apply) -> io::Result<Usage> {
     let mut unpacker = Unpacker { owners, most, ..Unpacker::default() };
     each_entry(BufReader::with_capacity(1 << 18, archive), identity, |entry| {
         let path = absolute(&entry.path);
-        unpacker.apply(&path, entry).map_err(at(&path))
+        apply(&mut unpacker, &path, entry).map_err(at(&path))
     })?;
     Ok(unpacker.finish())
 }

@@ -25,7 +25,7 @@ pub enum Owners {
 
 impl Owners {
     /// Gives the id that a sandbox sees for a stored one.
-    pub(super) fn as_seen(self) -> fn(&Metadata, u32) -> u32 {
+    pub fn as_seen(self) -> fn(&Metadata, u32) -> u32 {
         match self {
             Self::Exact => |_, id| id,
             Self::Shifted => |_, id| if id == 0 { USER } else { id - u32::from(id <= USER) },

@@ -12,13 +12,12 @@ use super::{Cgroup, Controller, delegation};
 /// On v2 this moves the process into a leaf, so call it before starting any child.
 pub fn discover() -> io::Result<Cgroup> {
     let (mounts, memberships) = read_tables()?;
-    let v1: Vec<(Controller, PathBuf)> = Controller::ALL
-        .into_iter()
-        .filter_map(|controller| Some((controller, locate(&mounts, &memberships, Some(controller.name()))?)))
-        .collect();
+    let find = |controller: Controller| Some((controller, locate(&mounts, &memberships, Some(controller.name()))?));
+    let mut v1: Vec<(Controller, PathBuf)> = Controller::ALL.into_iter().filter_map(find).collect();
     if v1.is_empty() {
         return delegation::claim();
     }
+    v1.extend(find(Controller::Freezer));
     Ok(Cgroup { unified: false, folders: v1.into_iter().filter(|(_, folder)| is_writable(folder)).collect() })
 }
 

@@ -5,6 +5,7 @@
 
 mod delegation;
 mod discovery;
+mod freezer;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -26,6 +27,8 @@ pub enum Controller {
     Cpu,
     Memory,
     Pids,
+    /// Only v1 has it as a controller. It limits nothing, so a host may lack it.
+    Freezer,
 }
 
 impl Controller {
@@ -36,6 +39,7 @@ impl Controller {
             Self::Cpu => "cpu",
             Self::Memory => "memory",
             Self::Pids => "pids",
+            Self::Freezer => "freezer",
         }
     }
 }
@@ -157,6 +161,7 @@ impl Cgroup {
         let quota = (caps.cpus * CPU_PERIOD_US).round();
         for (controller, folder) in &self.folders {
             match (controller, self.unified) {
+                (Controller::Freezer, _) => {}
                 (Controller::Pids, _) => write(folder, "pids.max", caps.pids)?,
                 (Controller::Cpu, true) => write(folder, "cpu.max", format_args!("{quota} {CPU_PERIOD_US}"))?,
                 (Controller::Cpu, false) => match write(folder, "cpu.cfs_quota_us", quota) {

@@ -1,7 +1,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use rustix::fs::{MemfdFlags, SeekFrom, memfd_create, seek};
 use rustix::io::Errno;
@@ -49,9 +49,7 @@ impl Blank {
 
 fn mkfs(image: &File, mib: u64, extended: &str) -> io::Result<()> {
     let journal_mib = (mib / 16).clamp(4, 16);
-    let output = Command::new("mkfs.ext4")
-        .env_clear()
-        .env("PATH", "/usr/local/sbin:/usr/sbin:/sbin:/usr/local/bin:/usr/bin:/bin")
+    let output = super::tool("mkfs.ext4")
         .args(["-q", "-F", "-m0", "-b4096", "-I256", "-O", "^resize_inode,sparse_super2", "-E", extended])
         .args(["-J", &format!("size={journal_mib}"), "/proc/self/fd/0"])
         .stdin(Stdio::from(image.try_clone()?))

@@ -9,9 +9,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const MAX_MESSAGE: usize = 64 * 1024;
-const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(4));
+const CONTROL_SPACE: usize = rustix::cmsg_space!(ScmRights(16));
 
-/// One end of a socket that carries whole JSON messages, each with up to four descriptors.
+/// One end of a socket that carries whole JSON messages, each with up to 16 descriptors.
 pub struct Channel(pub OwnedFd);
 
 impl Channel {

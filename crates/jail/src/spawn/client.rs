@@ -10,6 +10,7 @@ use std::process::{Child, Command, Stdio};
 use parking_lot::Mutex;
 
 use super::channel::Channel;
+use super::view::Place;
 use super::{Job, Plan, Proceed, Report, SPAWNER_ARGUMENT, Visited};
 use crate::disk::Disk;
 use crate::users::subordinate::{self, Subordinate};
@@ -47,19 +48,28 @@ impl Spawner {
         expect_report(&self.submit(&Job::RemoveTree(path), &[])?).map(drop)
     }
 
+    /// With the same rights, puts a copy of a folder in the place of `to`, all at once.
+    pub fn copy_tree(&self, from: PathBuf, to: PathBuf) -> io::Result<()> {
+        expect_report(&self.submit(&Job::CopyTree(from, to), &[])?).map(drop)
+    }
+
+    /// The space that a folder takes.
+    pub fn measure_tree(&self, path: PathBuf) -> io::Result<u64> {
+        expect_reply(&self.submit(&Job::MeasureTree(path), &[])?)?.parse().map_err(io::Error::other)
+    }
+
     /// Gives the reply of the [`super::Visitor`]. It alone has `pipe` from then on, so the other end sees when it has gone.
     pub fn visit(&self, root: Visited, task: String, pipe: OwnedFd) -> io::Result<String> {
-        let reports = match root {
-            Visited::Layers(view) => self.submit(&Job::Visit { view: Some(view), task }, &[pipe.as_fd()])?,
-            Visited::Folder(folder) => {
-                self.submit(&Job::Visit { view: None, task }, &[pipe.as_fd(), folder.as_fd()])?
-            }
+        let (place, folder) = match root {
+            Visited::Layers(view) => (Place::Layers(view), None),
+            Visited::Folder(folder) => (Place::Folder, Some(folder)),
+            Visited::Host(folder) => (Place::Host, Some(folder)),
+            Visited::Overlay { view, name, disk } => (Place::Overlay(view, name), disk),
         };
+        let fds: Vec<_> = [&pipe].into_iter().chain(&folder).map(AsFd::as_fd).collect();
+        let reports = self.submit(&Job::Visit { place, task }, &fds)?;
         drop(pipe);
-        match reports.receive()?.ok_or_else(|| io::Error::other("the process that reads layers ended"))? {
-            (Report::Replied(reply), _) => Ok(reply),
-            (other, _) => Err(failure(other)),
-        }
+        expect_reply(&reports)
     }
 
     fn submit(&self, job: &Job, fds: &[BorrowedFd]) -> io::Result<Channel> {
@@ -110,11 +120,11 @@ impl Drop for Running {
 pub struct Starting(Channel);
 
 impl Starting {
-    /// Hands over the disk, if there is one, and returns once the agent is executing.
-    pub fn finish(self, disk: Option<&Disk>) -> io::Result<Process> {
+    /// Hands over the disk and the volumes, if they are images, and returns once the agent is executing.
+    pub fn finish(self, disks: &[Disk]) -> io::Result<Process> {
         let pidfd = expect_report(&self.0)?.pop().ok_or_else(|| io::Error::other("the spawner sent no process"))?;
         // If this fails, the process has ended, and its report says why.
-        let _ = self.0.send(&Proceed, disk.map(Disk::as_fd).as_slice());
+        let _ = self.0.send(&Proceed, &disks.iter().map(Disk::as_fd).collect::<Vec<_>>());
         // Executing closes the channel.
         match next_report(&self.0)? {
             None => Ok(Process(pidfd)),
@@ -150,4 +160,11 @@ fn failure(report: Report) -> io::Error {
 
 fn expect_report(channel: &Channel) -> io::Result<Vec<OwnedFd>> {
     next_report(channel)?.ok_or_else(|| io::Error::other("the spawner ended"))
+}
+
+fn expect_reply(channel: &Channel) -> io::Result<String> {
+    match channel.receive()?.ok_or_else(|| io::Error::other("the process that reads layers ended"))? {
+        (Report::Replied(reply), _) => Ok(reply),
+        (other, _) => Err(failure(other)),
+    }
 }

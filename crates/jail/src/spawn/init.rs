@@ -55,7 +55,7 @@ impl Init<'_> {
         self.set_up_network(&parts.sysctl)?;
         // A kernel that cannot give a way out still gives a closed sandbox. The server sees that these are no sockets.
         let sockets = network::open().or_else(|_| io::pipe().map(|(a, b)| [a.into(), b.into()]))?;
-        builder.enter(&parts, self.wait_for_disk()?)?;
+        builder.enter(&parts, self.wait_for_disks()?)?;
 
         move_into_link_name_space(self.namespaces.users.as_fd(), Some(LinkNameSpaceType::User))
             .context("enter the user namespace")?;
@@ -122,9 +122,14 @@ impl Init<'_> {
         }
     }
 
-    fn wait_for_disk(&self) -> io::Result<OwnedFd> {
-        let (Proceed, mut fds) = self.reports.receive()?.ok_or_else(|| io::Error::other("the start was called off"))?;
-        fds.pop().map_or_else(|| mounts::detach(&self.plan.dir.join("disk"), false), Ok)
+    /// Its own, then its volumes.
+    fn wait_for_disks(&self) -> io::Result<Vec<OwnedFd>> {
+        let (Proceed, fds) = self.reports.receive()?.ok_or_else(|| io::Error::other("the start was called off"))?;
+        if !fds.is_empty() {
+            return Ok(fds);
+        }
+        let dirs = [&self.plan.dir].into_iter().chain(self.plan.root.volumes.iter().map(|volume| &volume.dir));
+        dirs.map(|dir| mounts::detach(&dir.join("disk"), false)).collect()
     }
 }
 

@@ -71,9 +71,11 @@ enum Job {
     /// Comes with the agent's program and listener too.
     Start(Box<Plan>),
     RemoveTree(PathBuf),
-    /// Comes with a pipe too; and without a view, with a folder.
+    CopyTree(PathBuf, PathBuf),
+    MeasureTree(PathBuf),
+    /// Comes with a pipe too, and with the folder or disk that its place has.
     Visit {
-        view: Option<View>,
+        place: view::Place,
         task: String,
     },
 }

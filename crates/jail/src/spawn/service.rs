@@ -13,7 +13,7 @@ use super::clone::clone_process;
 use super::init::{Init, Namespaces};
 use super::{Job, Plan, Proceed, Report, Visitor};
 use crate::users::IdMap;
-use crate::{Context, Process};
+use crate::{Context, Process, folder_disk};
 
 /// Serves jobs from standard input until the server closes it. Call it before any thread starts.
 pub fn spawner_main(visitor: Visitor) -> ExitCode {
@@ -48,27 +48,16 @@ fn serve(jobs: &Channel, visitor: Visitor) -> io::Result<()> {
         let Some(reports) = fds.next().map(Channel) else { continue };
         let result = match (job, fds.next(), fds.next()) {
             (Job::Start(plan), Some(program), Some(listener)) => start(&plan, &reports, program, listener),
-            (Job::RemoveTree(path), ..) => {
-                let remove = || {
-                    let report = crate::remove_tree(&path).map_or_else(|error| Report::from(&error), |()| Report::Done);
-                    let _ = reports.send(&report, &[]);
-                };
-                // SAFETY: the spawner has one thread.
-                unsafe { clone_process(0, None, remove) }.map(drop)
+            (Job::RemoveTree(path), ..) => apart(0, &reports, || crate::remove_tree(&path).map(|()| Report::Done)),
+            (Job::CopyTree(from, to), ..) => {
+                apart(0, &reports, || folder_disk::copy(&from, &to).map(|()| Report::Done))
             }
-            (Job::Visit { view, task }, Some(pipe), folder) => {
-                let visit = || {
-                    let work = || visitor(&task, pipe.into());
-                    let reply = match (view, folder) {
-                        (Some(view), _) => view.visit(is_host_root, work),
-                        (None, Some(folder)) => crate::additions::within(folder, work),
-                        (None, None) => Err(io::Error::other("a visit lacks its root")),
-                    };
-                    let _ = reports.send(&reply.map_or_else(|error| Report::from(&error), Report::Replied), &[]);
-                };
-                // SAFETY: the spawner has one thread.
-                unsafe { clone_process(libc::CLONE_NEWNS, None, visit) }.map(drop)
+            (Job::MeasureTree(path), ..) => {
+                apart(0, &reports, || folder_disk::measure(&path).map(|bytes| Report::Replied(bytes.to_string())))
             }
+            (Job::Visit { place, task }, Some(pipe), folder) => apart(libc::CLONE_NEWNS, &reports, || {
+                place.visit(folder, is_host_root, || visitor(&task, pipe.into())).map(Report::Replied)
+            }),
             _ => Err(io::Error::other("a job lacks its descriptors")),
         };
         if let Err(error) = result {
@@ -76,6 +65,13 @@ fn serve(jobs: &Channel, visitor: Visitor) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Does `work` in a child, which reports for itself.
+fn apart(flags: libc::c_int, reports: &Channel, work: impl FnOnce() -> io::Result<Report>) -> io::Result<()> {
+    let run = || drop(reports.send(&work().unwrap_or_else(|error| Report::from(&error)), &[]));
+    // SAFETY: the spawner has one thread.
+    unsafe { clone_process(flags, None, run) }.map(drop)
 }
 
 fn start(plan: &Plan, reports: &Channel, program: OwnedFd, listener: OwnedFd) -> io::Result<()> {

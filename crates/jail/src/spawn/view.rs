@@ -2,22 +2,39 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::PathBuf;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount_change, unmount};
 use serde::{Deserialize, Serialize};
 
 use crate::additions::within;
-use crate::{Context, mounts};
+use crate::{Context, LAYERS, mounts};
 
 /// The root of a visit.
 pub enum Visited {
     Layers(View),
     Folder(OwnedFd),
+    /// The host's own, with this for the working folder. The visitor must keep to what it was given by itself.
+    Host(OwnedFd),
+    /// One of a stopped sandbox's overlays. The view's draft is the sandbox's folder.
+    Overlay {
+        view: View,
+        name: String,
+        disk: Option<OwnedFd>,
+    },
 }
 
-/// Takes its task and a pipe, and gives its reply. It must run no program, and follow no path but from the root.
+/// The same, without descriptors.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Place {
+    Layers(View),
+    Folder,
+    Host,
+    Overlay(View, String),
+}
+
+/// Takes its task and a pipe, and gives its reply. It must run no program.
 pub type Visitor = fn(&str, File) -> io::Result<String>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,12 +47,43 @@ pub struct View {
     pub draft: PathBuf,
 }
 
-impl View {
+impl Place {
     /// The process must have a mount namespace of its own.
-    pub(super) fn visit(&self, is_host_root: bool, work: impl FnOnce() -> io::Result<String>) -> io::Result<String> {
+    pub(super) fn visit(
+        self,
+        given: Option<OwnedFd>,
+        is_host_root: bool,
+        work: impl FnOnce() -> io::Result<String>,
+    ) -> io::Result<String> {
         mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
             .context("make mounts private")?;
-        let [upper, scratch, merged] = ["files", "work", "merged"].map(|name| self.draft.join(name));
+        match (self, given) {
+            (Self::Layers(view), _) => view.visit(&view.draft, "files", is_host_root, work),
+            (Self::Folder, Some(folder)) => within(folder, work),
+            (Self::Host, Some(folder)) => rustix::process::fchdir(folder).map_err(Into::into).and_then(|()| work()),
+            (Self::Overlay(view, name), disk) => {
+                let top = view.draft.join("disk");
+                fs::create_dir_all(&top)?;
+                disk.iter().try_for_each(|disk| mounts::attach(disk.as_fd(), &top))?;
+                let home = top.join(LAYERS).join(name);
+                let reply = fs::create_dir_all(&home).and_then(|()| view.visit(&home, "upper", is_host_root, work))?;
+                // The first start sets the layer up when it finds no `work`.
+                ["work", "merged"].iter().try_for_each(|it| crate::remove_tree(&home.join(it))).map(|()| reply)
+            }
+            (Self::Folder | Self::Host, None) => Err(io::Error::other("a visit lacks its folder")),
+        }
+    }
+}
+
+impl View {
+    fn visit(
+        &self,
+        home: &Path,
+        upper: &str,
+        is_host_root: bool,
+        work: impl FnOnce() -> io::Result<String>,
+    ) -> io::Result<String> {
+        let [upper, scratch, merged] = [upper, "work", "merged"].map(|name| home.join(name));
         fs::create_dir(&upper)?;
         if self.layers.is_empty() {
             return within(File::open(&upper)?.into(), work);

@@ -14,7 +14,7 @@ use toml::de::DeTable;
 use crate::command::CommandRule;
 use crate::host::quoted;
 use crate::limits::{Caps, TrafficCaps};
-use crate::policy::{Files, Policy};
+use crate::policy::{Files, Policy, Promotion};
 use crate::ports::{PortRange, Ports};
 use crate::rule::{Rule, parse_method};
 use crate::sources::PACKAGE_GROUPS;
@@ -22,6 +22,7 @@ use crate::target::Target;
 
 /// Each takes a mount.
 const MAX_PATHS: usize = 100;
+const MAX_CHECK: usize = 16 * 1024;
 
 type Parsed<T> = std::result::Result<T, String>;
 
@@ -44,6 +45,7 @@ pub(crate) fn parse(text: &str) -> Result<Policy> {
         "files",
         "commands",
         "tools",
+        "promotion",
     ])?;
     let mut policy = Policy {
         tiers: top.filled_list("tiers", keyword)?,
@@ -52,6 +54,7 @@ pub(crate) fn parse(text: &str) -> Result<Policy> {
         limits: top.table("limits")?.map(limits).transpose()?.unwrap_or_default(),
         files: top.table("files")?.map(files).transpose()?.unwrap_or_default(),
         commands: top.tables("commands")?.into_iter().map(command).collect::<Result<_>>()?,
+        promotion: top.table("promotion")?.map(promotion).transpose()?.unwrap_or_default(),
         ..Policy::default()
     };
     if let Some(ports) = top.table("ports")?.map(|ports| ports.only(&["exposed", "public"])).transpose()? {
@@ -84,7 +87,6 @@ fn rule(table: Table, policy: &Policy) -> Result<Rule> {
         (ports, port) => ports.or(port).map(Ports::from),
     };
     let hosts = policy.hosts(&table.required("host", |text| Ok(text.to_owned()))?, ports, false);
-    let is_true = |text: &str| text.parse().map_err(|_| format!("{} is neither true nor false", quoted(text)));
     let rule = Rule {
         hosts: hosts.map_err(|error| table.locate("host", error))?,
         methods: table.filled_list("methods", parse_method)?.unwrap_or_default(),
@@ -102,6 +104,19 @@ fn rule(table: Table, policy: &Policy) -> Result<Rule> {
 fn command(table: Table) -> Result<CommandRule> {
     let table = table.only(&["match", "action"])?;
     Ok(CommandRule { pattern: table.required("match", words)?, action: table.required("action", keyword)? })
+}
+
+fn promotion(table: Table) -> Result<Promotion> {
+    let table = table.only(&["approval", "check"])?;
+    let check = |text: &str| match text.trim().is_empty() || text.len() > MAX_CHECK || text.contains('\0') {
+        true => Err(format!("`check` is empty, has a zero byte, or is over {MAX_CHECK} bytes")),
+        false => Ok(text.to_owned()),
+    };
+    Ok(Promotion { approval: table.one("approval", is_true)?.unwrap_or(false), check: table.one("check", check)? })
+}
+
+fn is_true(text: &str) -> Parsed<bool> {
+    text.parse().map_err(|_| format!("{} is neither true nor false", quoted(text)))
 }
 
 fn limits(table: Table) -> Result<Caps> {

@@ -53,6 +53,13 @@ pub fn policy(policy: &Policy) -> String {
         section("[limits]\n", limits),
         section("[ports]\n", [("exposed", exposed), ("public", public)]),
         section("[files]\n", [("read_only", some(&policy.files.read_only)), ("hidden", some(&policy.files.hidden))]),
+        section(
+            "[promotion]\n",
+            [
+                ("approval", policy.promotion.approval.then(|| "true".into())),
+                ("check", policy.promotion.check.as_ref().map(string)),
+            ],
+        ),
         section("[groups]\n", groups),
     ];
     sections.extend(policy.network.iter().map(rule));

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use rustix::thread::{CapabilitySet, capabilities};
 use serde::Serialize;
-use stockade_jail::disk::Blank;
+use stockade_jail::disk::{Blank, Shelf};
 
 use super::host::Host;
 
@@ -53,6 +53,7 @@ pub fn diagnose(data_dir: &Path) -> io::Result<Vec<Check>> {
         users(&host),
         cgroups(&host, in_docker),
         disks(&host, in_docker),
+        snapshots(&host, data_dir),
         data_directory(&host, data_dir)?,
     ])
 }
@@ -142,6 +143,23 @@ fn disks(host: &Host, in_docker: bool) -> Check {
         Ok(_) => Check::ok("disks", "each sandbox has an ext4 image of a fixed size"),
         Err(error) => Check::failed("disks", error.to_string(), "install the `e2fsprogs` package"),
     }
+}
+
+fn snapshots(host: &Host, data_dir: &Path) -> Check {
+    const NAME: &str = "snapshots";
+    let remedy = match (host.is_root, host.cgroup.can_freeze()) {
+        (true, _) if Shelf::new(data_dir).can_clone() => return Check::ok(NAME, "forks share their disks' blocks"),
+        (true, _) => "install the `xfsprogs` package, and give the data directory a disk of 1 GiB or more",
+        (false, true) => "run as root",
+        (false, false) => {
+            return Check::limited(
+                NAME,
+                "each is a copy of the files, and a pause is made with signals",
+                "run as root",
+            );
+        }
+    };
+    Check::limited(NAME, "each is a whole copy of the sandbox's files", remedy)
 }
 
 fn data_directory(host: &Host, data_dir: &Path) -> io::Result<Check> {

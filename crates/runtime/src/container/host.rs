@@ -53,6 +53,7 @@ impl Host {
             limits_memory: self.cgroup.has(Controller::Memory),
             limits_disk: self.is_root,
             limits_pids: self.cgroup.has(Controller::Pids) || self.limits_processes_by_rlimit,
+            freezes: self.cgroup.can_freeze(),
             layer_user: self.is_root.then_some(USER),
             ids: match (self.is_root, &self.subordinate) {
                 (true, _) => Ids::OwnRange,

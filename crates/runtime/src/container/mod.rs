@@ -1,6 +1,7 @@
 //! The container tier: namespaces on the host's kernel.
 
 mod diagnosis;
+mod disks;
 mod host;
 mod plan;
 mod remedy;
@@ -21,19 +22,17 @@ pub use remedy::mend;
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use stockade_jail::cgroup::Cgroup;
-use stockade_jail::disk::{Blank, Disk};
+use stockade_jail::disk::{Blank, Disk, Image, Shelf};
 use stockade_jail::users::{IdMap, Range, Ranges};
-use stockade_jail::{Context, LAYERS, Process, Spawner, sealed_program};
+use stockade_jail::{Context, Process, Spawner, sealed_program};
 
-use crate::{Capabilities, Machine, Runtime, Sockets, Spec, Visited, WORKSPACE};
+use crate::{Capabilities, Disks, Machine, Runtime, Sockets, Spec, Visited};
 
 const GUEST: &[u8] = include_bytes!(env!("STOCKADE_GUEST"));
 
 const RECORD: &str = "container.json";
 const SOCKET: &str = "link.sock";
 const SPOOL: &str = "output.spool";
-/// How many sizes of blank disk stay in memory.
-const KEPT_BLANKS: usize = 8;
 
 /// Written before any kernel object is made, so that whatever exists can be found from it.
 #[derive(Serialize, Deserialize)]
@@ -41,6 +40,9 @@ struct Record {
     version: u32,
     ids: IdMap,
     cgroup: Cgroup,
+    /// Their folders.
+    #[serde(default)]
+    volumes: Vec<PathBuf>,
 }
 
 impl Record {
@@ -63,13 +65,25 @@ pub struct Container {
     scratch: PathBuf,
     /// Only root has uid ranges and disks.
     ranges: Option<Arc<Ranges>>,
+    shelf: Shelf,
     blanks: Mutex<HashMap<u64, Arc<Blank>>>,
+    /// Held while a volume is mounted, since sandboxes share them.
+    mounting: Mutex<()>,
+}
+
+/// What becomes of a disk when its sandbox's processes end.
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Flushed,
+    Read,
+    Removed,
 }
 
 struct Running {
     dir: PathBuf,
     process: Process,
-    disk: Option<Disk>,
+    /// Its own, then its volumes. None without root.
+    disks: Vec<Disk>,
     cgroup: Cgroup,
     _range: Option<Range>,
 }
@@ -83,12 +97,17 @@ impl Machine for Running {
         Sockets::of(&self.process)
     }
 
+    fn freezer(&self) -> Box<dyn FnOnce(bool) -> io::Result<()> + Send> {
+        let workload = self.cgroup.workload();
+        Box::new(move |is_frozen| if is_frozen { workload.freeze() } else { workload.thaw() })
+    }
+
     fn unwritten_bytes(&self) -> u64 {
-        self.disk.as_ref().and_then(|disk| disk.unwritten_bytes().ok()).unwrap_or(0)
+        self.disks.iter().filter_map(|disk| disk.unwritten_bytes().ok()).sum()
     }
 
     fn limit_growth(&self, room: u64) -> io::Result<()> {
-        self.disk.as_ref().map_or(Ok(()), |disk| disk.limit_growth(room))
+        self.disks.iter().try_for_each(|disk| disk.limit_growth(room))
     }
 }
 
@@ -98,18 +117,10 @@ fn at_socket<T>(dir: &Path, act: impl FnOnce(String) -> io::Result<T>) -> io::Re
     act(format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()))
 }
 
-/// Their folder, which is good while the disk is held. The guest sees only what is below each `upper`, so the way
-/// there is not its to change.
-fn writable_layers(dir: &Path) -> io::Result<(Option<Disk>, PathBuf)> {
-    let disk = Disk::exists(dir).then(|| Disk::adopt(dir).or_else(|_| Disk::open(dir))).transpose()?;
-    let top = disk.as_ref().map_or(dir.join("disk"), |it| format!("/proc/self/fd/{}", it.as_fd().as_raw_fd()).into());
-    Ok((disk, top.join(LAYERS)))
-}
-
 impl Container {
-    /// `run_dir` holds what lasts no longer than the server. Call this before the process starts any other child.
-    pub fn new(run_dir: &Path) -> io::Result<Self> {
-        let host = Host::detect()?;
+    /// Call this before the process starts any other child.
+    pub fn new(data_dir: &Path) -> io::Result<Self> {
+        let (host, run_dir) = (Host::detect()?, data_dir.join("run"));
         host.require_limits()?;
         let scratch = run_dir.join("scratch");
         fs::create_dir_all(&scratch)?;
@@ -117,31 +128,16 @@ impl Container {
             spawner: Spawner::start(&run_dir.join("spawner.lock"), host.subordinate.clone())?,
             guest: sealed_program("stockade-guest", GUEST)?,
             ranges: host.is_root.then(Ranges::open).transpose()?,
+            shelf: Shelf::new(data_dir),
             blanks: Mutex::default(),
+            mounting: Mutex::default(),
             scratch,
             host,
         })
     }
 
-    fn provide_disk(&self, dir: &Path, mib: u64) -> io::Result<Option<Disk>> {
-        if !self.host.is_root {
-            return fs::create_dir_all(dir.join("disk")).map(|()| None);
-        }
-        if Disk::exists(dir) {
-            return Disk::open(dir).map(Some);
-        }
-        let kept = self.blanks.lock().get(&mib).cloned();
-        let blank = kept.map_or_else(|| Blank::format(mib).map(Arc::new), Ok)?;
-        let mut blanks = self.blanks.lock();
-        if blanks.insert(mib, blank.clone()).is_none() && blanks.len() > KEPT_BLANKS {
-            blanks.clear();
-        }
-        drop(blanks);
-        Disk::create(dir, &blank).map(Some)
-    }
-
     /// Ends the processes and frees the kernel objects of the sandbox in `dir`.
-    fn end(&self, dir: &Path, machine: Option<Box<dyn Machine>>, keep_disk: bool) -> io::Result<()> {
+    fn end(&self, dir: &Path, machine: Option<Box<dyn Machine>>, fate: Fate) -> io::Result<()> {
         let running = match machine.and_then(|machine| (machine as Box<dyn Any>).downcast::<Running>().ok()) {
             Some(running) => Some(*running),
             None => self.find(dir)?,
@@ -150,28 +146,39 @@ impl Container {
             Some(running) => running.cgroup.clone(),
             None => Record::read(dir)?.map(|record| record.cgroup).unwrap_or_default(),
         };
-        if let Some(running) = running {
-            running.process.kill()?;
-            if let Some(disk) = running.disk.as_ref().filter(|_| !keep_disk) {
-                // Failing only makes the unmount slower.
-                let _ = disk.abandon();
-            }
-            if !running.process.ends_within(60) {
-                return Err(io::Error::other("the sandbox's processes have not ended a minute after being killed"));
-            }
+        let Some(running) = running else {
+            // A disk that was left frozen stays mounted, even when nothing else is left.
+            let _ = self.mounted(dir).map(|disk| disk.thaw());
+            return cgroup.workload().thaw().and_then(|()| cgroup.remove());
+        };
+        running.process.kill()?;
+        cgroup.workload().thaw()?;
+        if let Some(disk) = running.disks.first().filter(|_| fate == Fate::Removed) {
+            // Failing only makes the unmount slower.
+            let _ = disk.abandon();
         }
-        cgroup.remove()
+        if !running.process.ends_within(60) {
+            return Err(io::Error::other("the sandbox's processes have not ended a minute after being killed"));
+        }
+        cgroup.remove()?;
+        // Unmounting would do the same, and tell nobody of a failure.
+        running.disks.iter().filter(|_| fate == Fate::Flushed).try_for_each(Disk::flush).context("flush the disk")
     }
 
     fn find(&self, dir: &Path) -> io::Result<Option<Running>> {
         let Some(process) = Process::find(dir)? else { return Ok(None) };
-        let (ids, cgroup) = Record::read(dir)?.map(|record| (record.ids, record.cgroup)).unzip();
-        let range = match (&self.ranges, ids) {
+        let record = Record::read(dir)?;
+        let range = match (&self.ranges, record.as_ref().map(|record| record.ids)) {
             (Some(ranges), Some(IdMap::Range(base))) => ranges.claim(base)?,
             _ => None,
         };
-        let (disk, cgroup) = (Disk::adopt(dir).ok(), cgroup.unwrap_or_default());
-        Ok(Some(Running { dir: dir.into(), process, disk, cgroup, _range: range }))
+        let (cgroup, volumes) = record.map(|record| (record.cgroup, record.volumes)).unwrap_or_default();
+        let mut disks = Vec::from_iter(self.mounted(dir));
+        // The last server may have ended during a snapshot.
+        if disks.first().map(Disk::thaw).is_some() {
+            disks.extend(volumes.iter().filter_map(|volume| Disk::adopt(&Image::of(volume)).ok()));
+        }
+        Ok(Some(Running { dir: dir.into(), process, disks, cgroup, _range: range }))
     }
 }
 
@@ -183,15 +190,20 @@ impl Runtime for Container {
     fn start(&self, dir: &Path, spec: &Spec) -> io::Result<Box<dyn Machine>> {
         let range = self.ranges.as_ref().map(Ranges::allocate).transpose()?;
         let plan = plan::draw(&self.host, dir, &self.scratch, spec, range.as_ref())?;
-        let record = Record { version: Record::VERSION, ids: plan.ids, cgroup: plan.cgroup.clone() };
+        let volumes = spec.volumes.iter().map(|volume| volume.dir.clone()).collect();
+        let record = Record { version: Record::VERSION, ids: plan.ids, cgroup: plan.cgroup.clone(), volumes };
         fs::write(dir.join(RECORD), serde_json::to_vec(&record)?).context("record the sandbox")?;
         File::options().create(true).append(true).open(dir.join(SPOOL)).context("make the spool for output")?;
         let _ = fs::remove_file(dir.join(SOCKET));
         let listener = at_socket(dir, UnixListener::bind).context("make the agent's socket")?;
         let starting = self.spawner.begin(plan, self.guest.as_fd(), listener.as_fd())?;
-        let disk = self.provide_disk(dir, spec.disk_mib)?;
-        let process = starting.finish(disk.as_ref())?;
-        Ok(Box::new(Running { dir: dir.into(), process, disk, cgroup: record.cgroup, _range: range }))
+        let mut disks = Vec::from_iter(self.provide_disk(dir, spec.disk_mib)?);
+        for volume in record.volumes.iter().filter(|_| self.host.is_root) {
+            let _turn = self.mounting.lock();
+            disks.push(Disk::reach(&Image::of(volume)).context("mount a volume")?);
+        }
+        let process = starting.finish(&disks)?;
+        Ok(Box::new(Running { dir: dir.into(), process, disks, cgroup: record.cgroup, _range: range }))
     }
 
     fn adopt(&self, dir: &Path) -> io::Result<Option<Box<dyn Machine>>> {
@@ -203,24 +215,22 @@ impl Runtime for Container {
         if machine.is_none() && !dir.join(RECORD).try_exists()? {
             return Ok(());
         }
-        self.end(dir, machine, true)?;
-        if Disk::exists(dir) {
-            Disk::settle(dir)?;
-        }
-        // The whole filesystem, since the layers below the disk must last as long as it does.
-        rustix::fs::syncfs(File::open(dir)?)?;
+        self.end(dir, machine, Fate::Flushed)?;
+        self.stored(dir)?.iter().try_for_each(Image::settle)?;
+        self.flush_disk(dir)?;
         fs::remove_file(dir.join(RECORD))
     }
 
     fn remove(&self, dir: &Path, machine: Option<Box<dyn Machine>>) -> io::Result<()> {
-        self.end(dir, machine, false)?;
+        self.end(dir, machine, Fate::Removed)?;
+        self.stored(dir)?.iter().try_for_each(|image| self.shelf.remove(image))?;
         self.remove_tree(dir)
     }
 
     fn harvest(&self, dir: &Path, machine: Option<Box<dyn Machine>>, overlays: &[String]) -> io::Result<Vec<OwnedFd>> {
         // Taken first, so that the disk stays mounted and what was written stays in memory.
-        let (_disk, layers) = writable_layers(dir)?;
-        self.end(dir, machine, true)?;
+        let (_disk, layers) = self.writable_layers(dir)?;
+        self.end(dir, machine, Fate::Read)?;
         let open =
             |name| rustix::fs::open(layers.join(name).join("upper"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         overlays.iter().map(|name| Ok(open(name)?)).collect()
@@ -232,11 +242,5 @@ impl Runtime for Container {
 
     fn remove_tree(&self, path: &Path) -> io::Result<()> {
         if self.host.is_root { stockade_jail::remove_tree(path) } else { self.spawner.remove_tree(path.into()) }
-    }
-
-    fn workspace_changed(&self, dir: &Path) -> io::Result<bool> {
-        let (_disk, layers) = writable_layers(dir)?;
-        let mut written = fs::read_dir(layers.join(WORKSPACE).join("upper"))?;
-        Ok(written.any(|entry| !entry.is_ok_and(|entry| stockade_jail::is_stand_in(&entry.path()))))
     }
 }

@@ -64,6 +64,7 @@ pub fn draw(host: &Host, dir: &Path, scratch: &Path, spec: &Spec, range: Option<
         // Shared memory outlives its writer, so a full /dev/shm must leave room for the next command.
         root: RootPlan {
             overlays: spec.overlays.clone(),
+            volumes: spec.volumes.clone(),
             protected: spec.protected.clone(),
             additions: spec.additions.clone(),
             is_harvested: spec.is_harvested,

@@ -35,7 +35,7 @@ impl FromRequestParts<Door> for Of {
 }
 
 /// A sandbox wrote this, so a browser must never run it.
-fn attachment(kind: &'static str, content: Content) -> Response {
+pub fn attachment(kind: &'static str, content: Content) -> Response {
     let headers = [
         (header::CONTENT_TYPE, kind),
         (header::CONTENT_DISPOSITION, "attachment"),

@@ -11,9 +11,12 @@ mod policies;
 mod ports;
 mod processes;
 mod reply;
+mod reviews;
 mod sandboxes;
 mod secrets;
+mod snapshots;
 mod templates;
+mod volumes;
 mod workspaces;
 
 use std::sync::Arc;
@@ -61,6 +64,25 @@ pub fn router(control: Control, previews: Arc<Previews>, max_json_bytes: u64) ->
         .route("/sandboxes/{id}/policy", put(policies::apply))
         .route("/sandboxes/{id}/policy/suggestion", get(policies::suggest))
         .route("/sandboxes/{id}/identity", post(identity::token))
+        .route("/sandboxes/{id}/pause", post(sandboxes::pause))
+        .route("/sandboxes/{id}/resume", post(sandboxes::resume))
+        .route("/sandboxes/{id}/stop", post(sandboxes::stop))
+        .route("/sandboxes/{id}/fork", post(snapshots::fork))
+        .route("/sandboxes/{id}/snapshots", post(snapshots::create))
+        .route("/sandboxes/{id}/restore", post(snapshots::restore))
+        .route("/sandboxes/{id}/export", get(snapshots::export))
+        .route("/sandboxes/{id}/reviews", post(reviews::create))
+        .route("/sandboxes/{id}/reviews/{review}", get(reviews::get))
+        .route("/sandboxes/{id}/reviews/{review}/patch", get(reviews::patch))
+        .route("/sandboxes/{id}/reviews/{review}/promote", post(reviews::promote))
+        .route("/sandboxes/{id}/reviews/{review}/promoted", post(reviews::promoted))
+        .route("/imports", post(snapshots::import))
+        .route("/prune", post(sandboxes::prune))
+        .route("/events", get(sandboxes::events))
+        .route("/snapshots", get(snapshots::list))
+        .route("/snapshots/{snapshot}", delete(snapshots::delete))
+        .route("/volumes", post(volumes::create).get(volumes::list))
+        .route("/volumes/{name}", delete(volumes::delete))
         .route("/policies", get(policies::list))
         .route("/policies/{name}", get(policies::get).put(policies::set).delete(policies::delete))
         .route("/explain", post(policies::explain))

@@ -6,7 +6,8 @@ use stockade_api::{ErrorBody, PREFIX};
 use utoipa::OpenApi;
 
 use super::{
-    approvals, exec, files, identity, keys, policies, ports, processes, sandboxes, secrets, templates, workspaces,
+    approvals, exec, files, identity, keys, policies, ports, processes, reviews, sandboxes, secrets, snapshots,
+    templates, volumes, workspaces,
 };
 
 #[derive(OpenApi)]
@@ -17,6 +18,26 @@ use super::{
         sandboxes::list,
         sandboxes::get,
         sandboxes::delete,
+        sandboxes::pause,
+        sandboxes::resume,
+        sandboxes::stop,
+        snapshots::fork,
+        snapshots::create,
+        snapshots::restore,
+        snapshots::export,
+        reviews::create,
+        reviews::get,
+        reviews::patch,
+        reviews::promote,
+        reviews::promoted,
+        snapshots::import,
+        sandboxes::prune,
+        sandboxes::events,
+        snapshots::list,
+        snapshots::delete,
+        volumes::create,
+        volumes::list,
+        volumes::delete,
         exec::exec,
         exec::exec_stream,
         exec::run,

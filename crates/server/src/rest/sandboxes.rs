@@ -1,11 +1,13 @@
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use futures_util::StreamExt;
 use serde::Deserialize;
-use stockade_api::{CreateSandbox, Page, Sandbox};
+use stockade_api::{CreateSandbox, Notice, Page, PruneRequest, Sandbox, State};
 use utoipa::IntoParams;
 
 use super::extract::{Authenticated, Object, Path, Query};
-use super::reply::Reply;
+use super::reply::{Reply, json_lines};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
@@ -74,4 +76,65 @@ pub async fn delete(
 ) -> Reply<StatusCode> {
     control.delete(caller, id).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Pause a sandbox: its processes stay, and use no CPU
+#[utoipa::path(
+    post, path = "/sandboxes/{id}/pause", operation_id = "pause_sandbox", params(InSandbox),
+    responses((status = 200, description = "Paused, or stopped if it was so", body = Sandbox)),
+)]
+pub async fn pause(
+    Authenticated(control, caller): Authenticated,
+    Path(InSandbox { id }): Path<InSandbox>,
+) -> Reply<Json<Sandbox>> {
+    Ok(Json(control.set_state(caller, id, State::Paused).await?))
+}
+
+/// Wake a paused or stopped sandbox
+#[utoipa::path(
+    post, path = "/sandboxes/{id}/resume", operation_id = "resume_sandbox", params(InSandbox),
+    responses((status = 200, description = "Running", body = Sandbox)),
+)]
+pub async fn resume(
+    Authenticated(control, caller): Authenticated,
+    Path(InSandbox { id }): Path<InSandbox>,
+) -> Reply<Json<Sandbox>> {
+    Ok(Json(control.set_state(caller, id, State::Running).await?))
+}
+
+/// Stop a sandbox: its processes end, and its disk stays
+#[utoipa::path(
+    post, path = "/sandboxes/{id}/stop", operation_id = "stop_sandbox", params(InSandbox),
+    responses((status = 200, description = "Stopped, and flushed", body = Sandbox)),
+)]
+pub async fn stop(
+    Authenticated(control, caller): Authenticated,
+    Path(InSandbox { id }): Path<InSandbox>,
+) -> Reply<Json<Sandbox>> {
+    Ok(Json(control.set_state(caller, id, State::Stopped).await?))
+}
+
+/// Delete stopped and failed sandboxes
+#[utoipa::path(
+    post, path = "/prune", operation_id = "prune_sandboxes", request_body = PruneRequest,
+    responses((status = 200, description = "Those that went, or would", body = Page<Sandbox>)),
+)]
+pub async fn prune(
+    Authenticated(control, caller): Authenticated,
+    Object(request): Object<PruneRequest>,
+) -> Reply<Json<Page<Sandbox>>> {
+    Ok(Json(control.prune(caller, request).await?))
+}
+
+/// Follow the approvals that wait and the sandboxes that are about to expire
+#[utoipa::path(
+    get, path = "/events", operation_id = "follow_events",
+    responses((
+        status = 200, description = "One a line: those that still hold, then each new one",
+        body = Notice, content_type = "application/x-ndjson",
+    )),
+)]
+pub async fn events(Authenticated(control, caller): Authenticated) -> Reply<Response> {
+    let line = |notice| (serde_json::to_string(&notice).unwrap_or_default() + "\n").into();
+    Ok(json_lines(control.notices(caller).await?.map(line)))
 }

@@ -17,8 +17,8 @@ use stockade_wire::{Event, Identity, Request};
 
 use crate::ByteStream;
 
-/// Stopping does not wait longer than this for an agent to write down its processes.
-const SAVE_WITHIN: Duration = Duration::from_secs(3);
+/// Neither stopping nor pausing waits longer than this for an agent.
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Guest {
@@ -51,9 +51,17 @@ impl Guest {
 
     /// Lets its processes' output and status outlast a stop.
     pub async fn save(&self) {
-        if !matches!(tokio::time::timeout(SAVE_WITHIN, self.tell(Request::Save)).await, Ok(Ok(()))) {
+        if !matches!(tokio::time::timeout(ANSWER_WITHIN, self.tell(Request::Save)).await, Ok(Ok(()))) {
             tracing::warn!(sandbox = self.id.as_str(), "cannot keep the records of a stopped sandbox's processes");
         }
+    }
+
+    /// With `by_signal`, the agent is the one to stop the processes.
+    pub async fn set_paused(&self, is_paused: bool, by_signal: bool) -> Result<()> {
+        let told = self.tell(if is_paused { Request::Pause { by_signal } } else { Request::Resume });
+        let silent =
+            |_| stockade_api::Error::internal(format_args!("the agent of sandbox {} does not answer", self.id));
+        tokio::time::timeout(ANSWER_WITHIN, told).await.map_err(silent)?
     }
 
     pub async fn connect(&self, port: u16, wait: Duration) -> Result<Tunnel> {

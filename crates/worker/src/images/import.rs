@@ -10,6 +10,14 @@ use super::layers::{Stack, check_count};
 use crate::Image;
 
 impl Images {
+    /// The image of an exported sandbox, which is one layer.
+    pub fn import_flat(&self, layer: impl Read + Send, settings: Settings) -> Result<Image> {
+        let mut stack = Stack::default();
+        settings.check()?;
+        self.push_new(&mut stack, None, |pipe| self.feed(layer, Some(pipe)))?;
+        self.publish(stack, settings, None)
+    }
+
     pub fn import(&self, upload: impl Read + Send) -> Result<Image> {
         let (mut stack, mut diff_id) = (Stack::default(), None);
         // Kept uncompressed, since an image's manifest may come after its layers.

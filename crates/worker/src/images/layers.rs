@@ -1,7 +1,7 @@
 //! Stacks layers. Their archives are read by a process whose root is the stack, never by the server.
 
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Seek, Write};
+use std::io::{self, PipeWriter, Read, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
@@ -13,6 +13,7 @@ use stockade_image::{Digest, Hashing, bad_image, decompressed};
 use stockade_runtime::{View, Visited};
 
 use super::{Draft, Hold, ImageSettings, Images, LAYER_RECORD, LayerRecord, VERSION, failed};
+use crate::pipes::piped;
 
 const MAX_LAYERS: usize = 256;
 const CHUNK: usize = 256 * 1024;
@@ -167,17 +168,4 @@ impl Images {
         }
         Ok(())
     }
-}
-
-/// Runs both at once, at the ends of a pipe.
-pub(super) fn piped<W: Send, R>(
-    write: impl FnOnce(PipeWriter) -> W + Send,
-    read: impl FnOnce(PipeReader) -> R,
-) -> Result<(W, R)> {
-    let (reader, writer) = io::pipe().map_err(Error::internal)?;
-    let _ = rustix::pipe::fcntl_setpipe_size(&writer, 4 * CHUNK);
-    std::thread::scope(|scope| {
-        let (writing, read) = (scope.spawn(|| write(writer)), read(reader));
-        Ok((writing.join().map_err(|_| Error::internal("writing a layer failed"))?, read))
-    })
 }

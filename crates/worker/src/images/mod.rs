@@ -45,7 +45,7 @@ pub struct Images {
     dir: PathBuf,
     runtime: Arc<dyn Runtime>,
     settings: ImageSettings,
-    owners: Owners,
+    pub owners: Owners,
     headroom: u64,
     /// The certificates that sandboxes trust beside the image's own.
     trusted_pem: String,

@@ -13,9 +13,10 @@ use stockade_image::inside::{Owners, Place, Task, fingerprint, one_file};
 use stockade_image::{Digest, Hashing, Settings};
 use stockade_runtime::{Overlay, Top, Visited};
 
-use super::layers::{Stack, piped};
+use super::layers::Stack;
 use super::{Images, failed, read};
 use crate::Image;
+use crate::pipes::piped;
 
 /// A cache that has grown to more layers is made into one.
 const CACHE_LAYERS: usize = 8;

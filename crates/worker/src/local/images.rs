@@ -1,21 +1,15 @@
 //! This host's images, as control reaches them.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read};
 
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
 use stockade_api::{Error, Name, Result, SandboxId};
-use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::LocalWorker;
 use crate::images::Images;
+use crate::pipes::reader;
 use crate::{ByteStream, CacheMount, Digest, Forget, Image, ImageStore, Made, Making, Presets, Progress};
 use crate::{Signature, Step, Swept, Taken, blocking};
-
-fn reader(stream: ByteStream) -> impl Read + Send {
-    SyncIoBridge::new(StreamReader::new(stream.map_err(io::Error::other)))
-}
 
 impl LocalWorker {
     async fn with_images<T: Send + 'static>(
@@ -81,6 +75,7 @@ impl ImageStore for LocalWorker {
 
     async fn sweep(&self, mut keep: BTreeSet<Digest>, forget: Forget) -> Result<Swept> {
         keep.extend(self.sandboxes.lock().values().filter_map(|sandbox| sandbox.blueprint.image.clone()));
+        keep.extend(self.snapshots.lock().values().filter_map(|snapshot| snapshot.footing.image.clone()));
         self.with_images(move |images| images.sweep(keep, &forget)).await
     }
 }

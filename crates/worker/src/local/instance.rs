@@ -7,12 +7,12 @@ use std::{fs, io};
 
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use stockade_api::{Code, Error, Limits, Result, SandboxId, random_hex};
+use stockade_api::{Code, Error, Limits, Result, SandboxId, VolumeMount, random_hex};
 use stockade_policy::{Files, Grant, Packages};
 use stockade_runtime::link::Link;
 use stockade_runtime::{
-    Additions, Caps, Machine, OutputLimits, Overlay, Protected, Runtime, Sockets, Spec, Top, Verdict, WORKSPACE,
-    diagnose,
+    Additions, Caps, Machine, OutputLimits, Overlay, Protected, Runtime, Sockets, Spec, Top, Verdict, Volume,
+    WORKSPACE, diagnose,
 };
 
 use super::sandbox::Parts;
@@ -31,6 +31,7 @@ pub struct Fittings {
     packages: Packages,
     protected: Protected,
     additions: Additions,
+    volumes: Vec<(String, VolumeMount)>,
 }
 
 impl Fittings {
@@ -41,13 +42,18 @@ impl Fittings {
         // An image has apt sources of its own.
         packages.retain(|group, _| group != "apt" || parts.image.is_none());
         let (image, workspace) = (parts.image.clone(), parts.workspace.as_ref().map(Layer::files));
-        Self { image, workspace, packages, protected: Protected { read_only, hidden }, additions }
+        Self { image, workspace, packages, protected: Protected { read_only, hidden }, additions, volumes: Vec::new() }
+    }
+
+    pub fn with_volumes(self, volumes: &[(String, VolumeMount)]) -> Self {
+        Self { volumes: volumes.into(), ..self }
     }
 
     /// Whether one from its template's pool would do.
     pub fn is_empty(&self) -> bool {
-        let Self { image: _, workspace, packages, protected, additions } = self;
+        let Self { image: _, workspace, packages, protected, additions, volumes } = self;
         *additions == Additions::default()
+            && volumes.is_empty()
             && workspace.is_none()
             && packages.is_empty()
             && protected.read_only.is_empty()
@@ -100,41 +106,54 @@ impl Factory {
         fs::read_dir(self.data_dir.join("sandboxes"))?.map(describe).collect()
     }
 
-    /// A running instance with no owner.
-    pub async fn create(self: &Arc<Self>, limits: Limits, fittings: Fittings) -> Result<Instance> {
-        let instance = Instance::at(self.clone(), self.data_dir.join("sandboxes").join(random_hex(8)?));
-        match instance.start(limits, fittings).await {
-            Ok(()) => Ok(instance),
-            Err(error) => {
-                instance.discard().await;
-                Err(error)
-            }
-        }
+    /// One that has a name, and nothing else yet.
+    pub fn blank(self: &Arc<Self>) -> Result<Instance> {
+        Ok(Instance::at(self.clone(), self.data_dir.join("sandboxes").join(random_hex(8)?)))
     }
 
-    fn start(&self, dir: &Path, limits: Limits, fittings: Fittings) -> io::Result<Box<dyn Machine>> {
-        let Fittings { image, workspace, packages, protected, additions } = fittings;
-        fs::create_dir_all(dir)?;
-        let mut overlays = match &image {
+    /// A running instance with no owner.
+    pub async fn create(self: &Arc<Self>, limits: Limits, fittings: Fittings) -> Result<Instance> {
+        self.blank()?.start_or_discard(limits, fittings).await
+    }
+
+    pub fn volume_dir(&self, volume: &str) -> PathBuf {
+        self.data_dir.join("volumes").join(volume)
+    }
+
+    /// The root comes first.
+    pub fn overlays(&self, Fittings { image, workspace, packages, .. }: &Fittings) -> io::Result<Vec<Overlay>> {
+        let mut overlays: Vec<_> = match image {
             Some(image) => {
                 let layers =
-                    [self.template.layers_over_image(workspace.is_some(), &packages)?, image.layers.clone()].concat();
+                    [self.template.layers_over_image(workspace.is_some(), packages)?, image.layers.clone()].concat();
                 let root = Overlay { name: "root".into(), layers, ..Overlay::default() };
                 [root].into_iter().chain(image.caches.iter().flatten().cloned()).collect()
             }
-            None => self.template.overlays(workspace.is_some(), &packages)?,
+            None => self.template.overlays(workspace.is_some(), packages)?,
         };
-        overlays.extend(workspace.map(|files| Overlay {
+        overlays.extend(workspace.clone().map(|files| Overlay {
             name: WORKSPACE.into(),
             layers: vec![files],
             top: Some(Top { uid: 1000, gid: 1000, mode: 0o755 }),
             ..Overlay::default()
         }));
+        Ok(overlays)
+    }
+
+    fn start(&self, dir: &Path, limits: Limits, fittings: Fittings) -> io::Result<Box<dyn Machine>> {
+        fs::create_dir_all(dir)?;
+        let (overlays, Fittings { image, protected, additions, volumes, .. }) = (self.overlays(&fittings)?, fittings);
+        let volume = |(id, mount): (String, VolumeMount)| Volume {
+            dir: self.volume_dir(&id),
+            at: mount.path.into(),
+            read_only: mount.read_only,
+        };
         let caps = Caps { cpus: limits.cpus, memory_bytes: limits.memory_mib << 20, pids: limits.pids };
         self.runtime.start(
             dir,
             &Spec {
                 overlays,
+                volumes: volumes.into_iter().map(volume).collect(),
                 protected,
                 additions,
                 is_harvested: image.as_ref().is_some_and(|image| image.caches.is_some()),
@@ -167,7 +186,7 @@ pub fn unsupported(data_dir: &Path, error: &io::Error) -> Error {
 
 pub struct Instance {
     factory: Arc<Factory>,
-    dir: PathBuf,
+    pub dir: PathBuf,
     machine: Mutex<Option<Box<dyn Machine>>>,
     link: Mutex<Option<Arc<Link>>>,
 }
@@ -217,6 +236,26 @@ impl Instance {
         self.connect(self.with_factory(start).await??).await.map_err(Error::internal)
     }
 
+    pub async fn start_or_discard(self, limits: Limits, fittings: Fittings) -> Result<Self> {
+        if let Err(error) = self.start(limits, fittings).await {
+            self.discard().await;
+            return Err(error);
+        }
+        Ok(self)
+    }
+
+    /// Whether a pause needs the agent's help.
+    pub fn pauses_by_signal(&self) -> bool {
+        !self.factory.runtime.capabilities().freezes
+    }
+
+    pub async fn set_frozen(&self, is_frozen: bool) -> Result<()> {
+        let Some(switch) = self.machine.lock().as_ref().map(|machine| machine.freezer()) else { return Ok(()) };
+        let switched = if is_frozen { blocking(move || switch(true)).await? } else { switch(false) };
+        switched
+            .map_err(|error| Error::data_io(if is_frozen { "pause the sandbox" } else { "resume the sandbox" }, &error))
+    }
+
     /// Returns whether it is running. If not, what is left of its last run is cleared away.
     pub async fn adopt(&self) -> bool {
         let found = self.with_factory(|factory, dir| factory.runtime.adopt(dir)).await;
@@ -255,10 +294,6 @@ impl Instance {
         }
     }
 
-    pub async fn workspace_changed(&self) -> bool {
-        !matches!(self.with_factory(|factory, dir| factory.runtime.workspace_changed(dir)).await, Ok(Ok(false)))
-    }
-
     async fn connect(&self, machine: Box<dyn Machine>) -> io::Result<()> {
         let socket = machine.connect();
         *self.machine.lock() = Some(machine);
@@ -274,7 +309,7 @@ impl Instance {
         self.machine.lock().take()
     }
 
-    async fn with_factory<T: Send + 'static>(
+    pub async fn with_factory<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Factory, &Path) -> T + Send + 'static,
     ) -> Result<T> {

@@ -6,8 +6,11 @@ mod instance;
 mod network;
 mod overcommit;
 mod pool;
+mod reviews;
 mod sandbox;
 mod startup;
+mod storage;
+mod transfer;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -25,7 +28,7 @@ use network::Network;
 use parking_lot::Mutex;
 use pool::Pool;
 use sandbox::{Parts, Sandbox};
-use stockade_api::{Code, Error, Limit, Limits, ProcessId, Result, SandboxId, Tier, Workspace};
+use stockade_api::{Code, Error, Limit, Limits, ProcessId, Result, SandboxId, SnapshotId, Tier, Workspace};
 use stockade_api::{Offsets, Outcome, Process, TerminalSize};
 use stockade_egress::{Authority, Outside, Overseer, Surroundings};
 use stockade_policy::{Grant, Sources};
@@ -35,7 +38,6 @@ use tokio::sync::OwnedSemaphorePermit;
 use crate::gpus::Gpus;
 use crate::guest::Guest;
 use crate::images::{Fitted, ImageSettings, Images};
-use crate::interpreter::Interpreters;
 use crate::packages::PackageTools;
 use crate::template::HostTemplate;
 use crate::workspace::{Layer, Workspaces};
@@ -71,6 +73,7 @@ pub struct LocalWorker {
     workspaces: Arc<Workspaces>,
     images: Arc<Images>,
     sandboxes: Arc<Sandboxes>,
+    snapshots: Mutex<HashMap<SnapshotId, Arc<storage::Snapshot>>>,
     packages: PackageTools,
     outside: Arc<Outside>,
     authority: Arc<Authority>,
@@ -83,11 +86,11 @@ impl LocalWorker {
     /// The caller must hold the lock on `data_dir`, which is an absolute path, and have started no child process.
     pub fn open(data_dir: &Path, settings: Settings) -> Result<Self> {
         let failed = |error: io::Error| Error::data_io("prepare the data directory", &error);
-        for folder in ["run", "sandboxes", "templates", "workspaces"] {
+        for folder in ["run", "sandboxes", "snapshots", "templates", "volumes", "workspaces"] {
             fs::create_dir_all(data_dir.join(folder)).map_err(failed)?;
         }
         spread_out(&data_dir.join("sandboxes"));
-        let runtime = Container::new(&data_dir.join("run")).map_err(|error| instance::unsupported(data_dir, &error))?;
+        let runtime = Container::new(data_dir).map_err(|error| instance::unsupported(data_dir, &error))?;
         let able = runtime.capabilities();
         let trusted = settings.authority.certificate_pem() + &settings.outside.trusted_pem();
         let template = HostTemplate::new(data_dir, able.layer_user, trusted.clone())?;
@@ -124,6 +127,7 @@ impl LocalWorker {
             ),
             images: images.into(),
             sandboxes: Arc::default(),
+            snapshots: Mutex::default(),
             packages: PackageTools::new(Arc::new(fetch)),
             outside: settings.outside,
             authority: settings.authority.into(),
@@ -152,10 +156,21 @@ impl LocalWorker {
         let mut defaults = parts.defaults(&self.factory.template);
         defaults.env.extend(self.gpus.edits(&blueprint.gpus).unwrap_or_default().env);
         let (id, defaults) = (blueprint.id.clone(), defaults.into());
-        let (slot, interpreters, is_restarted) = (Mutex::new(slot), Interpreters::default(), false.into());
+        let (slot, (interpreters, is_restarted, is_paused, disk_turn)) = (Mutex::new(slot), Default::default());
         self.sandboxes.lock().insert(
             id,
-            Arc::new(Sandbox { instance, network, blueprint, parts, defaults, slot, interpreters, is_restarted }),
+            Arc::new(Sandbox {
+                instance,
+                network,
+                blueprint,
+                parts,
+                defaults,
+                slot,
+                interpreters,
+                is_restarted,
+                is_paused,
+                disk_turn,
+            }),
         );
     }
 
@@ -205,7 +220,12 @@ impl LocalWorker {
         if is_running && let Err(error) = network.open(&instance) {
             tracing::error!(sandbox = blueprint.id.as_str(), %error, "an adopted sandbox has no network");
         }
+        let is_paused = blueprint.is_paused;
         self.insert(instance, network, blueprint, parts, slot);
+        // The last server may have ended halfway through a pause, or during a snapshot.
+        if is_running && let Err(error) = self.set_paused(&found.0, is_paused).await {
+            tracing::error!(sandbox = found.0.as_str(), %error, "an adopted sandbox is neither paused nor resumed");
+        }
         Some(found)
     }
 }
@@ -263,6 +283,10 @@ impl Worker for LocalWorker {
             let factory = self.factory.clone();
             blocking(move || factory.template.prune()).await?;
         }
+        let runtime = self.factory.runtime.clone();
+        if let Err(error) = blocking(move || runtime.sweep_disks()).await? {
+            tracing::error!(%error, "cannot remove what is left of old disks");
+        }
         tokio::spawn(Workspaces::keep_pruning(Arc::downgrade(&self.workspaces)));
         self.pool.start();
         tokio::spawn(keep_reporting(Arc::downgrade(&self.sandboxes)));
@@ -282,18 +306,23 @@ impl Worker for LocalWorker {
         }
         let parts = Parts { image: self.image(&blueprint).await?, workspace };
         let (id, edits) = (blueprint.id.clone(), self.gpus.edits(&blueprint.gpus)?);
-        let fittings = Fittings::new(&parts, &blueprint.grant, edits.additions);
+        let fittings = Fittings::new(&parts, &blueprint.grant, edits.additions).with_volumes(&blueprint.volumes);
         let network = self.network(&mut blueprint)?;
-        let warm = match self.pool_for(&blueprint, &launch).filter(|_| fittings.is_empty()) {
-            Some(pool) => pool.take(&blueprint.limits).await,
-            None => None,
-        };
+        let warm =
+            match self.pool_for(&blueprint, &launch).filter(|_| fittings.is_empty() && blueprint.snapshot.is_none()) {
+                Some(pool) => pool.take(&blueprint.limits).await,
+                None => None,
+            };
         let is_warm = warm.is_some();
         let instance = match warm {
             Some(instance) => instance,
             None => {
                 let _turn = self.admission.turn().await?;
-                self.factory.create(blueprint.limits, fittings).await?
+                let instance = match &blueprint.snapshot {
+                    Some(snapshot) => self.instance_from(snapshot).await?,
+                    None => self.factory.blank()?,
+                };
+                instance.start_or_discard(blueprint.limits, fittings).await?
             }
         };
 
@@ -317,15 +346,20 @@ impl Worker for LocalWorker {
         self.packages.sources(group).await
     }
 
+    async fn set_paused(&self, id: &SandboxId, is_paused: bool) -> Result<()> {
+        self.find(id)?.set_paused(is_paused).await
+    }
+
     async fn stop(&self, id: &SandboxId) -> Result<()> {
         let sandbox = self.find(id)?;
         sandbox.network.close().await;
         if let Ok(guest) = sandbox.guest() {
             guest.save().await;
         }
-        sandbox.instance.stop().await?;
+        let _turn = sandbox.disk_turn.lock().await;
+        sandbox.is_paused.store(false, Ordering::Relaxed);
         *sandbox.slot.lock() = None;
-        Ok(())
+        sandbox.instance.stop().await
     }
 
     async fn start(&self, id: &SandboxId, launch: Launch) -> Result<()> {
@@ -335,7 +369,10 @@ impl Worker for LocalWorker {
         let (slot, turn) = (self.admission.slot()?, self.admission.turn().await?);
         let parts = Parts { image: self.image(&sandbox.blueprint).await?, workspace: self.layer(&sandbox.blueprint)? };
         let edits = self.gpus.edits(&sandbox.blueprint.gpus)?;
-        let fittings = Fittings::new(&parts, &sandbox.network.grant.lock(), edits.additions);
+        let fittings = Fittings::new(&parts, &sandbox.network.grant.lock(), edits.additions)
+            .with_volumes(&sandbox.blueprint.volumes);
+        let disk_turn = sandbox.disk_turn.lock().await;
+        reviews::forget_stamp(&sandbox.instance.dir)?;
         let started = sandbox.instance.start(sandbox.blueprint.limits, fittings).await;
         if let Err(error) = started.and_then(|()| sandbox.network.open(&sandbox.instance)) {
             sandbox.instance.stop().await?;
@@ -344,7 +381,7 @@ impl Worker for LocalWorker {
         sandbox.instance.limit_growth_at_first();
         *sandbox.slot.lock() = Some(slot);
         sandbox.is_restarted.store(true, Ordering::Relaxed);
-        drop(turn);
+        drop((turn, disk_turn));
         if let Err(error) = sandbox.launch(&launch, edits.library_folders.as_deref()).await {
             tracing::warn!(sandbox = id.as_str(), code = ?error.code, "a sandbox has woken, and is not ready");
         }
@@ -354,6 +391,7 @@ impl Worker for LocalWorker {
     async fn delete(&self, id: &SandboxId) -> Result<()> {
         if let Ok(sandbox) = self.find(id) {
             sandbox.network.close().await;
+            let _turn = sandbox.disk_turn.lock().await;
             sandbox.instance.remove().await?;
             // Someone may still hold the sandbox for a moment.
             *sandbox.slot.lock() = None;
@@ -373,13 +411,6 @@ impl Worker for LocalWorker {
             return false;
         };
         guest.is_busy().await || sandbox.interpreters.has_call()
-    }
-
-    async fn workspace_changed(&self, id: &SandboxId) -> bool {
-        match self.find(id) {
-            Ok(sandbox) if sandbox.parts.workspace.is_some() => sandbox.instance.workspace_changed().await,
-            _ => false,
-        }
     }
 
     async fn exec(&self, id: &SandboxId, command: Command) -> Result<Events> {

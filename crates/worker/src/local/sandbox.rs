@@ -20,6 +20,7 @@ use crate::workspace::Layer;
 use crate::{Blueprint, Events, Launch};
 
 /// What it is made of. Holding these keeps them from being removed.
+#[derive(Clone)]
 pub struct Parts {
     pub image: Option<Arc<Fitted>>,
     pub workspace: Option<Layer>,
@@ -37,6 +38,9 @@ pub struct Sandbox {
     pub interpreters: Interpreters,
     /// It has been started again, and no result has said so yet.
     pub is_restarted: AtomicBool,
+    pub is_paused: AtomicBool,
+    /// Held while its disk is mounted, unmounted, replaced or read from outside, and while its reviews change.
+    pub disk_turn: tokio::sync::Mutex<()>,
 }
 
 impl Parts {
@@ -54,6 +58,39 @@ impl Parts {
 impl Sandbox {
     pub fn guest(&self) -> Result<Guest> {
         Guest::new(self.blueprint.id.clone(), self.instance.link(), self.defaults.clone())
+    }
+
+    pub async fn set_paused(&self, is_paused: bool) -> Result<()> {
+        let held = self.hold_still(is_paused).await;
+        self.is_paused.store(is_paused && held.is_ok(), Ordering::Relaxed);
+        held
+    }
+
+    /// Does `work` while nothing changes the disk.
+    pub async fn while_still<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let _turn = self.disk_turn.lock().await;
+        if self.is_paused.load(Ordering::Relaxed) || self.instance.link().is_none() {
+            return work.await;
+        }
+        self.hold_still(true).await?;
+        let done = work.await;
+        self.hold_still(false).await.and(done)
+    }
+
+    /// Where the kernel holds the workload, an agent that is gone or does not answer is no obstacle.
+    async fn hold_still(&self, is_still: bool) -> Result<()> {
+        let by_signal = self.instance.pauses_by_signal();
+        let tell = async |is_still| {
+            let guest = self.guest().ok().filter(|_| self.instance.link().is_some_and(|link| !link.is_closed()));
+            let Some(guest) = guest else { return Ok(()) };
+            guest.set_paused(is_still, by_signal).await.or_else(|error| if by_signal { Err(error) } else { Ok(()) })
+        };
+        let held = async { tell(true).await.and(self.instance.set_frozen(true).await) };
+        let held = if is_still { held.await } else { Ok(()) };
+        if is_still && held.is_ok() {
+            return held;
+        }
+        held.and(self.instance.set_frozen(false).await).and(tell(false).await)
     }
 
     /// What comes between the start of its machine and its first command.

@@ -8,13 +8,11 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
-use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use stockade_api::{Code, Error, Name, Result, Workspace, WorkspaceId};
 use stockade_runtime::remove_tree;
 use tokio::sync::Semaphore;
-use tokio_util::io::{StreamReader, SyncIoBridge};
 use unpack::Unpacker;
 
 use crate::{ByteStream, Upload, blocking};
@@ -52,6 +50,7 @@ pub struct Workspaces {
 }
 
 /// A layer in use. It is not pruned while this exists.
+#[derive(Clone)]
 pub struct Layer {
     dir: Arc<PathBuf>,
     pub size_bytes: u64,
@@ -96,26 +95,26 @@ impl Workspaces {
         // Under a quota, uploads go one at a time, so that each knows what is left.
         let needed = if upload.quota_mib.is_some() { UPLOADS_AT_ONCE } else { 1 };
         let turn = turns.acquire_many_owned(needed).await.map_err(Error::internal)?;
-        let archive = SyncIoBridge::new(StreamReader::new(archive.map_err(io::Error::other)));
-        blocking(move || {
-            let (_turn, id, mut archive) =
-                (turn, WorkspaceId::random()?, io::BufReader::with_capacity(1 << 16, archive));
-            // An upload that changes nothing is its base, so a build on it finds its steps without reading a file.
-            if let Some(id) = upload.base.clone()
-                && upload.quota_mib.is_none()
-                && io::BufRead::fill_buf(&mut archive).is_ok_and(|start| start == stockade_archive::TRAILER)
-                && let size_bytes = self.hold(&upload.project, &id)?.size_bytes
-                && size_bytes >> 20 < upload.max_mib
-            {
-                return Ok(Workspace { id, size_bytes });
-            }
-            let draft = self.dir.join(DRAFTS).join(id.as_str());
-            let built = self.build(&draft, &upload, &id, archive);
-            let _ = remove_tree(&draft);
-            self.prune_project(&self.dir.join(upload.project.as_str()), upload.quota_mib);
-            built.map(|size_bytes| Workspace { id, size_bytes })
-        })
-        .await?
+        let archive = crate::pipes::reader(archive);
+        blocking(move || (self.store(&upload, archive), turn).0).await?
+    }
+
+    pub fn store(&self, upload: &Upload, archive: impl io::Read) -> Result<Workspace> {
+        let (id, mut archive) = (WorkspaceId::random()?, io::BufReader::with_capacity(1 << 16, archive));
+        // An upload that changes nothing is its base, so a build on it finds its steps without reading a file.
+        if let Some(id) = upload.base.clone()
+            && upload.quota_mib.is_none()
+            && io::BufRead::fill_buf(&mut archive).is_ok_and(|start| start == stockade_archive::TRAILER)
+            && let size_bytes = self.hold(&upload.project, &id)?.size_bytes
+            && size_bytes >> 20 < upload.max_mib
+        {
+            return Ok(Workspace { id, size_bytes });
+        }
+        let draft = self.dir.join(DRAFTS).join(id.as_str());
+        let built = self.build(&draft, upload, &id, archive);
+        let _ = remove_tree(&draft);
+        self.prune_project(&self.dir.join(upload.project.as_str()), upload.quota_mib);
+        built.map(|size_bytes| Workspace { id, size_bytes })
     }
 
     fn build(&self, draft: &Path, upload: &Upload, id: &WorkspaceId, archive: impl io::Read) -> Result<u64> {

@@ -1,3 +1,5 @@
+mod reviewed;
+
 use std::process::ExitCode;
 
 use stockade_api::{Result, RunRequest};
@@ -8,6 +10,9 @@ use crate::{connect, print};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Afterwards show what changed in the workspace, and ask whether to promote it. Until then the sandbox is kept
+    #[arg(long, requires = "workspace", conflicts_with = "detach")]
+    review: bool,
     #[command(flatten)]
     sandbox: SandboxOptions,
     #[command(flatten)]
@@ -16,6 +21,9 @@ pub struct Args {
 
 impl Args {
     pub async fn execute(self) -> Result<ExitCode> {
+        if self.review {
+            return reviewed::run(self.sandbox, self.exec).await;
+        }
         let (client, manner, is_detached, json) =
             (connect::client()?, self.exec.manner(), self.exec.detach, self.exec.json);
         let request = RunRequest::join(self.sandbox.request(&client).await?, self.exec.request());

@@ -1,0 +1,139 @@
+//! Hands a review's content over, once the policy's check has passed and its approval has been given.
+
+use sha2::{Digest, Sha256};
+use stockade_api::{Code, CreateSandbox, Error, PromoteRequest, Result, Review, Subject, WORKSPACE_PATH};
+use stockade_policy::Grant;
+use stockade_store::SandboxRecord;
+use stockade_worker::{ByteStream, Owner, Question, Upload};
+
+use crate::operation::Operation;
+use crate::{Caller, Control};
+
+const CHECK_WITHIN_S: f64 = 1800.0;
+const SHOWN_PATHS: usize = 200;
+
+impl Control {
+    /// The caller's own ceiling counts too, whoever made the sandbox.
+    pub async fn promote(
+        &self,
+        caller: Caller,
+        reference: String,
+        hash: String,
+        request: PromoteRequest,
+    ) -> Result<ByteStream> {
+        let record = self.with_files(&caller, reference).await?;
+        let review = self.worker.find_review(&record.id, &hash).await?;
+        let (operation, _) =
+            self.begin_on(record.id.to_string(), Operation::new(&caller, "promote", &review.hash)?).await?;
+        let underway = self.underway(operation);
+        let hand_over = async {
+            let subject = subject(&review, &request)?;
+            let mut grant = record.settings.grant.clone();
+            grant.add_ceiling(caller.ceiling()?.as_ref());
+            self.check(&caller, &record, &grant, &review, &request).await?;
+            let whole = serde_json::to_vec(&(&review.hash, &request)).map_err(Error::internal)?;
+            let covers = format!("this very promotion ({:.32})", hex::encode(Sha256::digest(whole)));
+            if grant.promotion_needs_approval() && !self.is_approved(&record.id, &covers).await {
+                let owner = Owner { project: record.project.clone(), sandbox: record.id.clone() };
+                self.ask(&owner, Question { rule: "the policy's [promotion]".into(), subject, covers }).await?;
+            }
+            self.worker.promotion(&record.id, &review.hash, request).await
+        };
+        underway.over(hand_over.await).await
+    }
+
+    /// The client's word that it has written them.
+    pub async fn mark_promoted(
+        &self,
+        caller: Caller,
+        reference: String,
+        hash: String,
+        request: PromoteRequest,
+    ) -> Result<()> {
+        let id = self.with_files(&caller, reference).await?.id;
+        self.to_the_end(async move |control| {
+            let operation = control.begin(Operation::new(&caller, "promoted", format!("{hash:.64}"))?.on(&id)).await?;
+            control.conclude(operation, control.worker.mark_promoted(&id, &hash, request).await).await
+        })
+        .await
+    }
+
+    /// Runs each check in a sandbox that has the template, the upload and the promoted changes, and nothing else.
+    async fn check(
+        &self,
+        caller: &Caller,
+        record: &SandboxRecord,
+        grant: &Grant,
+        review: &Review,
+        request: &PromoteRequest,
+    ) -> Result<()> {
+        let (checks, old) = (grant.promotion_checks(), &record.settings);
+        if checks.is_empty() {
+            return Ok(());
+        } else if review.path != WORKSPACE_PATH || old.workspace.is_none() {
+            let message = "the policy has a check for promotions, and only a workspace can be checked";
+            return Err(Error::new(Code::PolicyDenied, message, "promote a diff that was made without `--path`"));
+        }
+        let upload = Upload {
+            project: record.project.clone(),
+            base: old.workspace.clone(),
+            max_mib: record.limits.disk_mib,
+            quota_mib: None,
+        };
+        let workspace = self.worker.promoted_workspace(&record.id, &review.hash, request.clone(), upload).await?;
+        let checkout = review.commit.iter().filter(|_| request.commits).map(|commit| {
+            format!("git init -q && git -c core.hooksPath=/dev/null checkout -qf --detach {commit} && git clean -qfd || exit\n")
+        });
+        let checkout: String = checkout.collect();
+        for check in checks {
+            let like = CreateSandbox {
+                template: Some(old.template.clone()),
+                tier: Some(old.tier),
+                task: old.task.clone(),
+                env: Some(old.env.clone()),
+                workspace: Some(workspace.clone()),
+                ..CreateSandbox::default()
+            };
+            let mut fresh = self.outline_under(caller, like, (old.grant.clone(), None), record.limits, true).await?;
+            fresh.settings.image.clone_from(&old.image);
+            old.image.iter().for_each(|image| self.claims.begin_use(&image.content));
+            let result = self.run_check(caller, fresh, format!("{checkout}{check}"), CHECK_WITHIN_S).await?;
+            if result.outcome.exit_code != 0 {
+                let said = format!("{}{}", result.stdout, result.stderr);
+                let message = format!(
+                    "the policy's check `{check:.200}` exited with {}:\n{}",
+                    result.outcome.exit_code,
+                    said.trim_end()
+                );
+                return Err(Error::new(
+                    Code::CheckFailed,
+                    message,
+                    "mend it in the sandbox, and run `stockade diff` again",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn subject(review: &Review, request: &PromoteRequest) -> Result<Subject> {
+    if request.commits && review.commit.is_none() {
+        return Err(Error::invalid(
+            "the review has no new commit",
+            "commit in the sandbox and run `stockade diff` again, or promote the files",
+        ));
+    }
+    let changes = if request.commits { Vec::new() } else { review.select(request)? };
+    let shown =
+        |paths: &mut dyn Iterator<Item = &String>| paths.take(SHOWN_PATHS).map(|path| format!("{path:.300}")).collect();
+    Ok(Subject::Promotion {
+        review: review.hash.clone(),
+        count: changes.len() as u64,
+        paths: shown(&mut changes.iter().map(|change| &change.path)),
+        released: match request.commits {
+            true => shown(&mut request.release.iter()),
+            false => shown(&mut changes.iter().filter(|change| change.held.is_some()).map(|change| &change.path)),
+        },
+        commit: review.commit.clone().filter(|_| request.commits),
+    })
+}

@@ -1,0 +1,95 @@
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use stockade_api::{Code, Error, LATEST_REVIEW, PromoteRequest, Result, Review, WORKSPACE_PATH};
+use stockade_client::{Client, Repository, origin_of};
+
+use crate::print::{self, inert};
+use crate::{connect, promotion, question, review};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A name, an id or a unique prefix of an id
+    id: String,
+    /// Only the changes at or below these, as `diff` shows them [default: all]
+    #[arg(value_name = "PATH", conflicts_with = "branch")]
+    paths: Vec<String>,
+    /// The hash that `diff` printed [default: the last, unless that has been promoted and the sandbox has changed]
+    #[arg(long, value_name = "HASH")]
+    review: Option<String>,
+    /// The folder to write to [default: the one that was uploaded]
+    #[arg(long, value_name = "DIR")]
+    to: Option<PathBuf>,
+    /// Promote this path although it is held back; may be repeated
+    #[arg(long, value_name = "PATH")]
+    release: Vec<String>,
+    /// Bring the sandbox's commits to this branch instead, and change no file
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub async fn execute(self) -> Result<ExitCode> {
+        // First, so that a folder is mended even if its sandbox is gone.
+        if let Some(folder) = self.to.as_ref().filter(|folder| folder.is_dir()) {
+            promotion::open(folder)?;
+        }
+        let client = connect::client()?;
+        let review = self.find_review(&client).await?;
+        let folder = self.find_folder(&client, &review).await?;
+        let request = PromoteRequest {
+            paths: Some(self.paths).filter(|it| !it.is_empty()),
+            release: self.release,
+            commits: self.branch.is_some(),
+        };
+        if review.outdated {
+            print::note("the sandbox has changed since this review; `stockade diff` makes a new one");
+        }
+        if !self.yes {
+            let (chosen, place) = (review.select(&request)?, inert(&folder.to_string_lossy()));
+            let (shown, question) = match &self.branch {
+                Some(branch) => (Vec::new(), format!("Bring the commits to the branch {branch} in {place}?")),
+                None => (chosen.clone(), format!("Write {} to {place}?", review::count(chosen.len()))),
+            };
+            print::aside(review::summary(&review, &shown));
+            if !question::confirm(&question).await? {
+                return Ok(ExitCode::FAILURE);
+            }
+        }
+        let promoted = match self.branch {
+            Some(branch) => {
+                promotion::commits(&client, &review, request.release, Repository::open(&folder, &branch)?, branch).await
+            }
+            None => promotion::files(&client, &review, &request, promotion::open(&folder)?, &folder).await,
+        }?;
+        if self.json { print::json(&promoted) } else { print::line(&promoted.text) }.map(|()| ExitCode::SUCCESS)
+    }
+
+    async fn find_review(&self, client: &Client) -> Result<Review> {
+        match client.get_review(&self.id, self.review.as_deref().unwrap_or(LATEST_REVIEW)).await {
+            found if self.review.is_some() => found,
+            Ok(last) if last.promoted && last.outdated => client.review(&self.id, None).await,
+            Err(error) if error.code == Code::ReviewNotFound => client.review(&self.id, None).await,
+            found => found,
+        }
+    }
+
+    async fn find_folder(&self, client: &Client, review: &Review) -> Result<PathBuf> {
+        if let Some(folder) = &self.to {
+            return Ok(folder.clone());
+        }
+        let workspace = client.get(review.sandbox.as_str()).await?.workspace.filter(|_| review.path == WORKSPACE_PATH);
+        workspace.as_ref().and_then(origin_of).ok_or_else(|| {
+            Error::invalid(
+                format!("no folder on this machine is known to be the source of {}", inert(&review.path)),
+                "name one with --to DIR",
+            )
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! `run --review`. Its sandbox is an ordinary one, which the server keeps for as long as it awaits review.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use stockade_api::{CreateSandbox, PromoteRequest, Result};
+use stockade_client::{Client, Repository};
+
+use crate::attach::{PLAIN, attach};
+use crate::options::{ExecOptions, SandboxOptions};
+use crate::{connect, print, promotion, question, review};
+
+pub async fn run(sandbox: SandboxOptions, exec: ExecOptions) -> Result<ExitCode> {
+    let (client, folder, manner) = (connect::client()?, sandbox.workspace.clone().unwrap_or_default(), exec.manner());
+    let command = exec.request();
+    let id = client.create(&CreateSandbox { env: command.env.clone(), ..sandbox.request(&client).await? }).await?.id;
+    let id = id.as_str();
+    let code = attach(&client, client.exec_stream(id, &command), manner).await;
+    let is_done = match client.processes(id).await {
+        Ok(all) if all.iter().any(|it| it.outcome.is_none() && it.context.is_none()) => Ok(false),
+        _ => decide(&client, id, &folder).await,
+    };
+    if is_done == Ok(true) {
+        client.delete(id).await?;
+    } else {
+        print::note(format_args!(
+            "sandbox {id} is kept: `stockade diff {id}`, then `stockade promote {id}` or `stockade rm {id}`"
+        ));
+    }
+    code.and_then(|code| is_done.map(|_| code))
+}
+
+/// Says whether nothing in the sandbox is wanted any more.
+async fn decide(client: &Client, id: &str, folder: &Path) -> Result<bool> {
+    // What the command left running must not go on writing.
+    client.change_state(id, "stop").await?;
+    let review = client.review(id, None).await?;
+    let has_files = review.changes.iter().any(|change| !change.is_of_git());
+    if !has_files && review.commit.is_none() {
+        print::note("nothing has changed in the workspace");
+        return Ok(true);
+    }
+    let reset = if question::can_ask() { PLAIN } else { "" };
+    print::aside(format_args!("{reset}{}", review::summary(&review, &review.changes.iter().collect::<Vec<_>>())));
+    let branch = format!("stockade/{id}");
+    let commits = review.commit.as_ref().map_or(String::new(), |_| format!("b: its commits, to the branch {branch}; "));
+    while question::can_ask() {
+        let promoted = match &*question::ask(&format!(
+            "Promote? y: yes; {commits}d: show the diff; k: keep for later; discard [k]"
+        ))
+        .await
+        {
+            "y" | "yes" => {
+                promotion::files(client, &review, &PromoteRequest::default(), promotion::open(folder)?, folder).await?
+            }
+            "b" if review.commit.is_some() => {
+                promotion::commits(client, &review, Vec::new(), Repository::open(folder, &branch)?, branch).await?
+            }
+            "discard" => return Ok(true),
+            "" | "k" | "keep" | "n" | "no" => break,
+            "d" | "diff" => {
+                review::print_patch(client, &review).await?;
+                continue;
+            }
+            _ => continue,
+        };
+        print::aside(promoted.text);
+        return Ok(!client.get(id).await?.awaits_review);
+    }
+    Ok(false)
+}
