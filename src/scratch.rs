@@ -86,6 +86,16 @@ pub async fn with_server<T>(pool: usize, work: impl AsyncFnOnce(&Server) -> Resu
     result
 }
 
+impl Server {
+    /// This program as its client, in its folder.
+    pub fn command(&self, arguments: &str) -> Result<std::process::Command> {
+        let mut command = std::process::Command::new(crate::connect::this_program()?);
+        command.args(arguments.split(' ')).current_dir(&self.dir).env("XDG_CACHE_HOME", self.dir.join("cache"));
+        command.env("STOCKADE_URL", format!("http://{}", self.address)).env("STOCKADE_API_KEY", &self.key);
+        Ok(command)
+    }
+}
+
 pub async fn delete_all(client: &Client) -> Result<()> {
     for batch in client.list().await?.chunks(16) {
         futures_util::future::try_join_all(batch.iter().map(|sandbox| client.delete(sandbox.id.as_str()))).await?;

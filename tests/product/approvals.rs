@@ -193,9 +193,8 @@ fn a_webhook_is_told_and_only_a_signed_answer_counts() {
     in_own_namespaces(|| {
         let key = "0123456789abcdef0123456789abcdef";
         let secret = base64_simd::STANDARD.encode_to_string(key);
-        let (stockade, site) = Site::with_server(&format!(
-            "[approvals]\nwebhook = 'https://b.test/echo/hook'\nwebhook_secret = 'whsec_{secret}'"
-        ));
+        let (stockade, site) =
+            Site::with_server(&format!("[webhook]\nurl = 'https://b.test/echo/hook'\nsecret = 'whsec_{secret}'"));
         let sign = |id: &str, time: &str, body: &str| {
             let script = r#"printf %s "$1" | openssl dgst -sha256 -hmac "$0" -binary | base64"#;
             format!(

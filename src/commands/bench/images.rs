@@ -3,15 +3,15 @@
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Instant;
 
 use stockade_api::{CreateSandbox, Error, Result};
 
-use super::measures::{PAUSE, run_true};
-use super::samples::{Pair, Samples};
+use super::measures::{PAUSE, run_true, time, works};
+use super::samples::Pair;
+use crate::print;
 use crate::scratch::{Server, delete_all, delete_templates};
-use crate::{connect, print};
 
 const ROUNDS: usize = 5;
 /// A tenth of the large image is the one that is imported.
@@ -41,16 +41,6 @@ pub async fn measure(server: &Server, runs: u32, mib: u64) -> Result<[Pair; 3]> 
     measured
 }
 
-fn works(command: &mut Command) -> bool {
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|it| it.success())
-}
-
-/// What the other side has left unwritten is flushed first.
-fn time(samples: &mut Samples, command: &mut Command) {
-    rustix::fs::sync();
-    samples.add(Instant::now(), usize::from(!works(command)));
-}
-
 impl Workshop<'_> {
     fn make_files(&self, mib: u64) -> io::Result<()> {
         let programs = ["/bin/sh", "/bin/true"];
@@ -70,11 +60,8 @@ impl Workshop<'_> {
     }
 
     fn stockade(&self, arguments: &str) -> Result<Command> {
-        let mut command = Command::new(connect::this_program()?);
-        command.arg("template").args(arguments.split(' ')).current_dir(&self.dir).env("XDG_CACHE_HOME", &self.dir);
-        command
-            .env("STOCKADE_URL", format!("http://{}", self.server.address))
-            .env("STOCKADE_API_KEY", &self.server.key);
+        let mut command = self.server.command(&format!("template {arguments}"))?;
+        command.current_dir(&self.dir);
         Ok(command)
     }
 

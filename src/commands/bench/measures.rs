@@ -8,7 +8,7 @@ use stockade_api::{CreateSandbox, ExecRequest, Result};
 use stockade_client::Client;
 use tokio::time::sleep;
 
-use super::samples::Pair;
+use super::samples::{Pair, Samples};
 use crate::scratch::delete_all;
 
 /// Before each start, so that neither side is timed during the other's clean-up, or a pool's refill.
@@ -21,7 +21,7 @@ const BWRAP: &[&str] = &["bwrap", "--unshare-all", "--ro-bind", "/", "/", "/bin/
 const TRUE: &[&str] = &["/bin/true"];
 
 pub fn has_bwrap() -> bool {
-    run_locally(BWRAP, 1) == 0
+    run_bwrap() == 0
 }
 
 /// Starts `count` copies, waits for all, and gives the number that failed.
@@ -77,4 +77,19 @@ pub async fn exec(client: &Client, runs: u32) -> Result<Pair> {
     }
     delete_all(client).await?;
     Ok(pair)
+}
+
+pub fn works(command: &mut Command) -> bool {
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|it| it.success())
+}
+
+/// What the other side has left unwritten is flushed first.
+pub fn time(samples: &mut Samples, command: &mut Command) {
+    rustix::fs::sync();
+    samples.add(Instant::now(), usize::from(!works(command)));
+}
+
+/// Gives 1 if it failed.
+pub fn run_bwrap() -> usize {
+    run_locally(BWRAP, 1)
 }

@@ -2,6 +2,7 @@
 
 mod egress;
 mod images;
+mod keeping;
 mod measures;
 mod memory;
 mod preview;
@@ -36,7 +37,7 @@ pub struct Args {
     /// How many idle sandboxes to measure memory with
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=2000))]
     alive: u32,
-    /// How much to move in each transfer, at most 4G. The largest image has twice as much
+    /// How much to move in each transfer, at most 4G. Images, forks and workspaces grow and shrink with it
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_transfer)]
     transfer: u64,
     /// How the server behind the preview is started. Not a public flag.
@@ -111,6 +112,17 @@ impl Args {
         let image_mib = 2 * self.transfer;
         let [import, rebuild, large] =
             with_server(0, async |server| images::measure(server, self.runs, image_mib).await).await?;
+        let (fork_files, workspace_files) =
+            ((20_000 * self.transfer).div_ceil(1024), (50_000 * self.transfer).div_ceil(1024));
+        let ([paused, stopped], ([fork, scattered], fork_space), [diff, again]) = with_server(0, async |server| {
+            announce("waking");
+            let woken = keeping::resume(&server.client, self.runs, has_bwrap).await?;
+            announce("forks");
+            let forks = keeping::fork(server, fork_files).await?;
+            announce("workspaces");
+            Ok((woken, forks, keeping::workspace(server, workspace_files).await?))
+        })
+        .await?;
         let timings = vec![
             Timing::at_most_times("time to interactive, no pool", cold, "bwrap", 3.0),
             Timing::at_most_times("time to interactive, warm pool", warm, "bwrap", 1.0),
@@ -123,8 +135,14 @@ impl Args {
             Timing::at_most_times(format!("import of a {} MiB image", image_mib / 10), import, "podman load", 1.0),
             Timing::at_most_times("unchanged rebuild", rebuild, "buildah", 0.2),
             Timing::at_most_times(format!("time to interactive, {image_mib} MiB image"), large, "small image", 1.2),
+            Timing::at_most_times("first command after a pause", paused, "bwrap", 1.0),
+            Timing::at_most_times("first command after a stop", stopped, "bwrap", 4.0),
+            Timing::at_most_times(format!("fork of {fork_files} files"), fork, "cp -a", 0.1),
+            Timing::at_most_times("the same after scattered edits", scattered, "cp -a", 0.33),
+            Timing::at_most_times(format!("diff of 10 edits in {workspace_files} files"), diff, "git status", 2.0),
+            Timing::at_most_times("create from that workspace again", again, "git status", 3.0),
         ];
-        let report = Report::new(timings, memory, transfers, [through, ended], unenforced);
+        let report = Report::new(timings, memory, transfers, [through, ended], fork_space, unenforced);
         if self.json { print::json(&report) } else { report.print() }?;
         Ok(u8::from(report.has_failures()).into())
     }

@@ -2,6 +2,7 @@ use serde::Serialize;
 use stockade_api::{Limit, Result};
 
 use super::egress::Throughput;
+use super::keeping::ForkSpace;
 use super::memory::Memory;
 use super::samples::{Pair, Summary};
 use super::transfer::Transfers;
@@ -16,6 +17,7 @@ pub struct Report {
     memory: Memory,
     transfers: Transfers,
     egress: [Throughput; 2],
+    fork_space: ForkSpace,
 }
 
 /// Targets compare medians.
@@ -80,6 +82,7 @@ impl Report {
         memory: Memory,
         transfers: Transfers,
         egress: [Throughput; 2],
+        fork_space: ForkSpace,
         unenforced: Vec<Limit>,
     ) -> Self {
         let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
@@ -92,7 +95,7 @@ impl Report {
             if rustix::process::geteuid().is_root() { "as root" } else { "without root" },
             if cfg!(debug_assertions) { "debug" } else { "release" },
         );
-        Self { host, unenforced, timings, memory, transfers, egress }
+        Self { host, unenforced, timings, memory, transfers, egress, fork_space }
     }
 
     pub fn has_failures(&self) -> bool {
@@ -135,6 +138,11 @@ impl Report {
         print::line(format_args!(
             "\nthe server's memory grew by {server_growth_mib:.1} MiB meanwhile; target {target_growth_mib}: {}",
             verdict(growth_met)
+        ))?;
+        let ForkSpace { forks, added_percent, target_percent, met } = self.fork_space;
+        print::line(format_args!(
+            "{forks} forks add {added_percent:.1}% to the disk used; target {target_percent}: {}",
+            verdict(met)
         ))?;
         let Memory { alive, failures, mib_each, target_mib, met } = self.memory;
         print::line(format_args!(

@@ -4,6 +4,7 @@ mod http;
 mod images;
 mod kernel;
 mod namespace;
+mod project;
 mod site;
 mod tmux;
 
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use http::Response;
 pub use kernel::{KernelObjects, is_alive, processes_with};
 pub use namespace::in_own_namespaces;
+pub use project::GIT;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 pub use site::{SITE_CONFIG, Site, WEBSOCKET};
@@ -211,6 +213,11 @@ impl Stockade {
         self.ok(&["exec", id, "--", "bash", "-c", command])
     }
 
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.ok(&[arguments, &["--json"]].concat())).unwrap()
+    }
+
     pub fn inspect(&self, id: &str) -> Value {
         serde_json::from_str(&self.ok(&["inspect", id])).unwrap()
     }
@@ -279,16 +286,21 @@ impl Drop for Stockade {
     fn drop(&mut self) {
         self.end_server(Signal::TERM);
         let _ = self.server.take().map(|mut server| server.wait());
-        if self.data().join("sandboxes").read_dir().is_ok_and(|mut left| left.next().is_some()) {
+        let has_any = |folder| self.data().join(folder).read_dir().is_ok_and(|mut left| left.next().is_some());
+        if has_any("sandboxes") || !is_root() && (has_any("snapshots") || has_any("volumes")) {
             let database = rusqlite::Connection::open(self.data().join("stockade.db"));
-            database.and_then(|database| database.execute("DELETE FROM sandboxes", [])).unwrap();
+            database
+                .and_then(|database| {
+                    database.execute_batch("DELETE FROM sandboxes; DELETE FROM snapshots; DELETE FROM volumes")
+                })
+                .unwrap();
             self.configure("pool = 0");
             self.output(&["ls"]);
             self.end_server(Signal::TERM);
             assert!(std::thread::panicking() || self.instances().is_empty());
         }
         // An image's files may belong to other ids, which only a server can remove.
-        if !is_root() && self.data().join("images/layers").read_dir().is_ok_and(|mut left| left.next().is_some()) {
+        if !is_root() && has_any("images/layers") {
             let database = rusqlite::Connection::open(self.data().join("stockade.db"));
             database.and_then(|database| database.execute("DELETE FROM templates", [])).unwrap();
             let _ = fs::remove_dir_all(self.data().join("images/steps"));

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use hyper::Method;
 use index::Index;
 pub use origins::origin_of;
-use scan::Listing;
+use scan::{Listing, Stamp};
 use stockade_api::{Code, Error, InProject, Name, Result, Workspace, WorkspaceId};
 use stockade_dockerfile::Ignore;
 
@@ -62,13 +62,20 @@ impl Client {
         let index = Index::of(&root, &(self.0.identity() + purpose));
         let data_dir = self.0.local_server().and_then(|server| server.data_dir.canonicalize().ok());
         let scanned = root.clone();
-        let listing = tokio::task::spawn_blocking(move || list(&scanned, data_dir)).await;
+        let listing = tokio::task::spawn_blocking(move || list(&scanned, data_dir));
+        let (last, listing) = (index.load(), listing.await);
         let listing = Arc::new(listing.map_err(Error::internal)?.map_err(unreadable)?);
         let query = [("disk_mib", folder.disk_mib.map(|mib| mib.to_string())), ("project", project.map(String::from))];
 
         let mut sent = None;
-        if let Some((base, before)) = index.load() {
-            match self.send_changes(&query, root.clone(), listing.clone(), Some(base), before).await {
+        if let Some((base, before)) = last {
+            let is_same = before == *listing && listing.values().all(Stamp::is_settled);
+            let [now, before] = if is_same { Default::default() } else { [listing.clone(), before.into()] };
+            match self.send_changes(&query, root.clone(), now, Some(base.clone()), before).await {
+                Ok(id) if is_same && id == base => {
+                    origins::remember(&id, &root);
+                    return Ok(id);
+                }
                 // The server has dropped it, or it is too large with what has since been removed.
                 Err(error) if matches!(error.code, Code::WorkspaceNotFound | Code::TooLarge | Code::QuotaExceeded) => {}
                 result => sent = Some(result?),
@@ -76,7 +83,7 @@ impl Client {
         }
         let id = match sent {
             Some(id) => id,
-            None => self.send_changes(&query, root.clone(), listing.clone(), None, Listing::new()).await?,
+            None => self.send_changes(&query, root.clone(), listing.clone(), None, Arc::default()).await?,
         };
         index.save(&id, &listing);
         origins::remember(&id, &root);
@@ -89,7 +96,7 @@ impl Client {
         root: PathBuf,
         now: Arc<Listing>,
         base: Option<WorkspaceId>,
-        before: Listing,
+        before: Arc<Listing>,
     ) -> Result<WorkspaceId> {
         let query = [query, &[("base", base.map(|id| id.to_string()))]].concat();
         let query = serde_urlencoded::to_string(query).map_err(Error::internal)?;

@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use rustix::fs::OFlags;
+use stockade_archive::put_removal;
 use tar::{Builder, EntryType, Header};
 
 use super::git_config;
@@ -27,15 +28,17 @@ fn add_changes(archive: &mut Builder<impl Write>, root: &Path, before: &Listing,
     let is_in_kept_folder = |name: &Path| {
         name.parent()
             .filter(|parent| parent.file_name().is_some())
-            .is_none_or(|it| now.get(it).is_some_and(|it| it.is_folder))
+            .is_none_or(|it| now.get(it.as_os_str()).is_some_and(|it| it.is_folder))
     };
-    for name in before.keys().filter(|name| !now.contains_key(*name) && is_in_kept_folder(name)) {
-        add_removal(archive, name)?;
+    for name in
+        before.keys().filter(|name| !now.contains_key(*name)).map(Path::new).filter(|name| is_in_kept_folder(name))
+    {
+        put_removal(archive.get_mut(), name)?;
     }
     for (name, _) in
         now.iter().filter(|(name, stamp)| !before.get(*name).is_some_and(|old| stamp.is_unchanged_since(old)))
     {
-        add(archive, root, name)
+        add(archive, root, name.as_ref())
             .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", name.display())))?;
     }
     Ok(())
@@ -51,16 +54,10 @@ fn header(kind: EntryType, size: u64) -> Header {
     header
 }
 
-fn add_removal(archive: &mut Builder<impl Write>, name: &Path) -> io::Result<()> {
-    let mut header = header(EntryType::Char, 0);
-    header.set_device_major(0).and(header.set_device_minor(0))?;
-    archive.append_data(&mut header, name, io::empty())
-}
-
 fn add(archive: &mut Builder<impl Write>, root: &Path, name: &Path) -> io::Result<()> {
     let path = root.join(name);
     let entry = match fs::symlink_metadata(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return add_removal(archive, name),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return put_removal(archive.get_mut(), name),
         entry => entry?,
     };
     let describe = |kind, size| {

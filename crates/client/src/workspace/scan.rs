@@ -1,7 +1,7 @@
 //! Lists what belongs in a workspace: what git does not ignore, and the history.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -9,8 +9,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use ignore::WalkBuilder;
 use ignore::gitignore::GitignoreBuilder;
+use ignore::{DirEntry, WalkBuilder, WalkState};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use stockade_dockerfile::Ignore;
 
@@ -18,7 +19,7 @@ use stockade_dockerfile::Ignore;
 const SETTLED_AFTER_S: i64 = 2;
 
 /// By path below the folder, so a folder comes before what is in it.
-pub type Listing = BTreeMap<PathBuf, Stamp>;
+pub type Listing = BTreeMap<OsString, Stamp>;
 
 /// Differs whenever the entry may have changed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,7 +48,11 @@ impl Stamp {
     }
 
     pub fn is_unchanged_since(&self, before: &Self) -> bool {
-        self == before && self.identity.is_some()
+        self == before && self.is_settled()
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.identity.is_some()
     }
 }
 
@@ -63,19 +68,24 @@ pub fn scan(root: &Path, include: &[String], private: Option<PathBuf>) -> io::Re
     let mut scan = Scan::new(root, private)?;
     // Rules from above count only within a repository. Outside one, the folder's own .gitignore files still do.
     let in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
-    let mut visible = scan.walker(root);
+    let mut visible = scan.walker(root, true);
     visible.git_ignore(true).git_exclude(true).git_global(true).parents(in_repository).require_git(in_repository);
-    scan.add_all(&visible, |_| true)?;
-
-    let histories: Vec<PathBuf> =
-        scan.listing.keys().filter(|path| path.ends_with(".git")).map(|path| root.join(path)).collect();
-    for history in histories.iter().filter(|path| fs::symlink_metadata(path).is_ok_and(|it| it.is_dir())) {
-        scan.add_all(&scan.walker(history), |_| true)?;
+    let (entries, mut tracked) = std::thread::scope(|scope| {
+        let tracked = scope.spawn(|| if in_repository { tracked_but_ignored(root) } else { Vec::new() });
+        (scan.gather(&visible), tracked.join().unwrap_or_default())
+    });
+    let mut entries = entries?;
+    let is_history =
+        |name: &OsStr| name.as_bytes().strip_suffix(b".git").is_some_and(|it| it.is_empty() || it.ends_with(b"/"));
+    let histories: Vec<_> =
+        entries.iter().filter(|(name, _)| is_history(name)).map(|(name, it)| (root.join(name), it.is_folder)).collect();
+    for (history, is_folder) in histories {
+        entries.extend(is_folder.then(|| scan.gather(&scan.walker(&history, false))).transpose()?.unwrap_or_default());
+        tracked
+            .extend(history.parent().filter(|checkout| *checkout != root).map(tracked_but_ignored).unwrap_or_default());
     }
-    let checkouts = histories.iter().filter_map(|history| history.parent()).filter(|folder| *folder != root);
-    for checkout in checkouts.chain(in_repository.then_some(root)) {
-        tracked_but_ignored(checkout).iter().try_for_each(|path| scan.add(path))?;
-    }
+    scan.listing = entries.into_iter().collect();
+    tracked.iter().try_for_each(|path| scan.add(path))?;
     if !include.is_empty() {
         let mut patterns = GitignoreBuilder::new(root);
         for pattern in include {
@@ -84,7 +94,12 @@ pub fn scan(root: &Path, include: &[String], private: Option<PathBuf>) -> io::Re
                 .map_err(io::Error::other)?;
         }
         let patterns = patterns.build().map_err(io::Error::other)?;
-        scan.add_all(&scan.walker(root), |path| patterns.matched_path_or_any_parents(path, path.is_dir()).is_ignore())?;
+        let all = scan.gather(&scan.walker(root, false))?.into_iter().map(|(name, stamp)| (root.join(name), stamp));
+        for (path, _) in
+            all.filter(|(path, stamp)| patterns.matched_path_or_any_parents(path, stamp.is_folder).is_ignore())
+        {
+            scan.add(&path)?;
+        }
     }
     Ok(scan.listing)
 }
@@ -119,23 +134,51 @@ impl<'a> Scan<'a> {
         Ok(Self { root, private, now, listing: Listing::new() })
     }
 
-    fn walker(&self, top: &Path) -> WalkBuilder {
-        let (mut walker, private) = (WalkBuilder::new(top), self.private.clone());
-        walker.standard_filters(false).filter_entry(move |entry| private.as_deref() != Some(entry.path()));
+    fn walker(&self, top: &Path, skips_histories: bool) -> WalkBuilder {
+        let (mut walker, private) = (WalkBuilder::new(top), self.private.clone().map(PathBuf::into_os_string));
+        walker.standard_filters(false).filter_entry(move |entry| {
+            let is_of_history = || {
+                entry.depth() > 1
+                    && entry.path().parent().is_some_and(|folder| folder.as_os_str().as_bytes().ends_with(b"/.git"))
+            };
+            private.as_deref() != Some(entry.path().as_os_str()) && !(skips_histories && is_of_history())
+        });
         walker
     }
 
-    fn add_all(&mut self, walker: &WalkBuilder, wanted: impl Fn(&Path) -> bool) -> io::Result<()> {
-        for entry in walker.build() {
-            match entry {
-                Ok(entry) if entry.depth() > 0 && wanted(entry.path()) => self.add(entry.path())?,
-                Err(error) if error.io_error().is_some_and(|it| it.kind() != io::ErrorKind::NotFound) => {
-                    return Err(io::Error::other(error));
+    /// In any order, and on several threads.
+    fn gather(&self, walker: &WalkBuilder) -> io::Result<Vec<(OsString, Stamp)>> {
+        let (found, failure) = (Mutex::new(Vec::new()), Mutex::new(None));
+        walker.build_parallel().run(|| {
+            Box::new(|entry| {
+                match entry.and_then(|entry| self.describe(&entry)) {
+                    Ok(described) => found.lock().extend(described),
+                    Err(error) if error.io_error().is_some_and(|it| it.kind() != io::ErrorKind::NotFound) => {
+                        *failure.lock() = Some(io::Error::other(error));
+                        return WalkState::Quit;
+                    }
+                    Err(_) => {}
                 }
-                _ => {}
-            }
-        }
-        Ok(())
+                WalkState::Continue
+            })
+        });
+        failure.into_inner().map_or(Ok(found.into_inner()), Err)
+    }
+
+    fn describe(&self, entry: &DirEntry) -> Result<Option<(OsString, Stamp)>, ignore::Error> {
+        let kind = entry.file_type().filter(|kind| kind.is_file() || kind.is_dir() || kind.is_symlink());
+        let Some(kind) = kind.filter(|_| entry.depth() > 0) else { return Ok(None) };
+        let below = &entry.path().as_os_str().as_bytes()[self.root.as_os_str().len()..];
+        let name = below.strip_prefix(b"/").unwrap_or(below);
+        // A loose object is named by its content, and a repository may have more of them than of all other files.
+        let is_object = name
+            .strip_prefix(b".git/objects/")
+            .is_some_and(|id| id.len() > 40 && id[3..].iter().all(u8::is_ascii_hexdigit));
+        let stamp = match is_object && kind.is_file() {
+            true => Stamp { mode: 0, is_folder: false, identity: Some([0; 6]) },
+            false => Stamp::of(&entry.metadata()?, self.now),
+        };
+        Ok(Some((OsStr::from_bytes(name).into(), stamp)))
     }
 
     /// Adds an entry with its folders, unless it has vanished or the way to it leads through a symlink.
@@ -143,12 +186,12 @@ impl<'a> Scan<'a> {
         let Some(name) = path.strip_prefix(self.root).ok().filter(|name| name.file_name().is_some()) else {
             return Ok(());
         };
-        if self.listing.contains_key(name) {
+        if self.listing.contains_key(name.as_os_str()) {
             return Ok(());
         }
         if let Some(parent) = name.parent().filter(|parent| parent.file_name().is_some()) {
             self.add(&self.root.join(parent))?;
-            if !self.listing.get(parent).is_some_and(|stamp| stamp.is_folder) {
+            if !self.listing.get(parent.as_os_str()).is_some_and(|stamp| stamp.is_folder) {
                 return Ok(());
             }
         }
