@@ -42,12 +42,15 @@ pub async fn files(
     mut to: Destination,
     folder: &Path,
 ) -> Result<Promoted> {
+    let (by_server, review) = (review.select(request)?.len(), &to.judge(review.clone()));
     let chosen = review.select(request)?;
+    let exactly = (chosen.len() < by_server).then(|| chosen.iter().map(|change| change.path.clone()).collect());
+    let sent = PromoteRequest { paths: exactly.or(request.paths.clone()), ..request.clone() };
     to.plan(&chosen)?;
     if !chosen.is_empty() {
-        to.apply(pass_gate(client, review, request).await?).await?;
+        to.apply(pass_gate(client, review, &sent).await?).await?;
     }
-    mark(client, review, request).await;
+    mark(client, review, &sent).await;
     let all = PromoteRequest { release: vec![".".into()], ..request.clone() };
     let released = stockade_api::Paths::new(&request.release);
     let held: Vec<_> = review
@@ -64,7 +67,7 @@ pub async fn files(
     if !held.is_empty() {
         text += &held.iter().map(|change| format!("\n{}", line(change))).collect::<String>();
         text += &format!(
-            "\nto promote one of those: stockade promote {} --review {} --release PATH",
+            "\nto promote one of those: stockade promote {} --review {} --release PATH PATH",
             review.sandbox,
             short(&review.hash)
         );
@@ -73,25 +76,38 @@ pub async fn files(
     Ok(Promoted { review: review.hash.clone(), paths, held_back, branch: None, commit: None, text })
 }
 
+/// `from` is a name of one of the review's commits. By default it is the first.
 pub async fn commits(
     client: &Client,
     review: &Review,
+    from: Option<&str>,
     release: Vec<String>,
     to: Repository,
     branch: String,
 ) -> Result<Promoted> {
-    let request = PromoteRequest { paths: None, release: release.clone(), commits: true };
-    let paths = to.take(review.clone(), release, pass_gate(client, review, &request).await?).await?;
+    let tip = review.commits.iter().find(|tip| from.is_none_or(|from| tip.names.iter().any(|name| name == from)));
+    let commit = tip.map(|tip| tip.id.clone()).ok_or_else(|| {
+        let message =
+            format!("the review has no new commit{}", from.map_or(String::new(), |from| format!(" at `{from}`")));
+        Error::invalid(message, "commit in the sandbox and run `stockade diff` again, or promote the files")
+    })?;
+    let request = PromoteRequest { paths: None, release: release.clone(), commit: Some(commit.clone()) };
+    let (objects, mut signals) = (pass_gate(client, review, &request).await?, listen().map_err(Error::internal)?);
+    // Git moves a branch all at once, whenever it is ended.
+    let paths = tokio::select! {
+        paths = to.take(review.clone(), commit.clone(), release, objects) => paths?,
+        _ = signals.next() => return Err(Error::invalid("it was interrupted", "promote again")),
+    };
     let left = review.changes.iter().filter(|change| !change.is_of_git()).count() - paths.len();
     mark(client, review, &PromoteRequest { paths: (left > 0).then(|| paths.clone()), ..request }).await;
-    let mut text = format!("branch {branch} is at {}", short(review.commit.as_deref().unwrap_or_default()));
+    let mut text = format!("branch {branch} is at {}", short(&commit));
     text.extend((left > 0).then(|| format!("; the sandbox also has {} that it lacks", count(left))));
     Ok(Promoted {
         review: review.hash.clone(),
         paths,
         held_back: Vec::new(),
         branch: Some(branch),
-        commit: review.commit.clone(),
+        commit: Some(commit),
         text,
     })
 }

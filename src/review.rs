@@ -33,17 +33,22 @@ pub fn line(change: &ChangedFile) -> String {
     };
     let held = change.held.map(|hold| format!("  (held back: {})", reason(hold)));
     let remark = if change.is_promoted() { "  (promoted)".into() } else { held.unwrap_or_default() };
-    format!("{letter} {}{remark}", inert(&change.path))
+    let target =
+        change.target.as_ref().map_or(String::new(), |target| format!(" -> {}", String::from_utf8_lossy(&target.0)));
+    inert(&format!("{letter} {}{target}{remark}", change.path))
 }
 
 /// A line for each of the `shown`, and one for the whole.
 pub fn summary(review: &Review, shown: &[&ChangedFile]) -> String {
     let lines: String = shown.iter().map(|change| line(change) + "\n").collect();
-    let commit =
-        review.commit.as_ref().map_or(String::new(), |commit| format!(", and commits up to {}", short(commit)));
+    let tips = review
+        .commits
+        .iter()
+        .map(|tip| format!("commits up to {}: {}\n", short(&tip.id), inert(&tip.names.join(", "))));
+    let lines = lines + &tips.collect::<String>();
     let outdated = if review.outdated { "; the sandbox has changed since" } else { "" };
     format!(
-        "{lines}review {}: {} in {}{commit}{outdated}",
+        "{lines}review {}: {} in {}{outdated}",
         short(&review.hash),
         count(review.changes.len()),
         inert(&review.path)

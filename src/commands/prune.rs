@@ -1,5 +1,4 @@
 use std::process::ExitCode;
-use std::time::Instant;
 
 use stockade_api::{PruneRequest, Result};
 
@@ -26,18 +25,16 @@ pub struct Args {
 impl Args {
     pub async fn execute(self) -> Result<ExitCode> {
         let (client, mut request) =
-            (connect::client()?, PruneRequest { older_than_s: self.older_than, dry_run: self.dry_run });
+            (connect::client()?, PruneRequest { ids: None, older_than_s: self.older_than, dry_run: self.dry_run });
         let asks = !self.yes && !self.dry_run;
         if asks {
-            let (began, listed) =
-                (Instant::now(), client.prune(PruneRequest { dry_run: true, ..request }).await?.items);
+            let listed = client.prune(PruneRequest { dry_run: true, ..request.clone() }).await?.items;
+            request.ids = Some(listed.iter().map(|it| it.id.clone()).collect());
             let count = listed.len();
             ls::table(listed)?;
             if count == 0 || !question::confirm(&format!("Delete these {count}, with their files?")).await? {
                 return Ok(u8::from(count > 0).into());
             }
-            // None that has stopped meanwhile goes unseen.
-            request.older_than_s = Some(self.older_than.unwrap_or(0) + began.elapsed().as_secs());
         }
         match client.prune(request).await? {
             pruned if self.json => print::json(&pruned),

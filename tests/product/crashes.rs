@@ -35,7 +35,8 @@ fn has_struck(stockade: &Stockade) -> bool {
 fn at_each_step(stockade: &Stockade, calls: &str, mut round: impl FnMut(Command, &str)) -> u32 {
     let mut struck = 0;
     for (call, fault) in calls.split(' ').flat_map(|call| FAULTS.map(|fault| (call, fault))) {
-        for nth in 1.. {
+        // The database writes each page by itself, and one of them is like the next.
+        for nth in std::iter::successors(Some(1), |nth| Some(if call == "pwrite64" { 3 * nth } else { nth + 1 })) {
             round(strace(stockade, call, fault, nth), &format!("{fault} at {call} {nth}"));
             if !has_struck(stockade) {
                 break;
@@ -57,8 +58,10 @@ fn under_fault(stockade: &Stockade, mut strace: Command, path: &str, body: &str)
         fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().all(is_traced)
     });
     let status = stockade.request("POST", path, body).status;
-    signal(strace.id(), Signal::TERM);
-    strace.wait().unwrap();
+    wait_for("the trace is written", || status != 0 || has_struck(stockade));
+    // Asked politely, it may wait for ever for a process that it has killed.
+    strace.kill().and_then(|()| strace.wait()).unwrap();
+    wait_for("the server has ended", || status != 0 || stockade.server_pid() != Some(pid));
     (200..300).contains(&status)
 }
 
@@ -147,6 +150,15 @@ fn a_fault_at_each_step_of_a_promotion_leaves_the_old_folder_or_the_new() {
     assert!(stockade.refused(&["promote", "w", "--yes", "--to", "clone"]).contains("copied here"));
     stockade.ok(&promote);
     assert_eq!(stockade.picture("copy"), new);
+
+    // A file that is edited before the mending stays, and all others come back.
+    fresh_copy();
+    strace(&stockade, "renameat2", FAULTS[0], 6).arg(binary()).args(promote).output().unwrap();
+    assert!(
+        stockade.on_host("cat copy/a; echo mine >> copy/a") == "a\n1\n"
+            && stockade.refused(&promote).contains("edited since")
+    );
+    assert_eq!(stockade.on_host("cd copy; cat a b d/e .stockade-promotion/old/* | xargs"), "a 1 mine b d/e a\n");
 
     // The server's end, before and after the writing.
     for nth in (1..4).filter(|_| is_root()) {

@@ -189,3 +189,29 @@ fn run_with_review_does_the_whole_round_and_a_closed_terminal_loses_nothing() {
     stockade.ok(&["promote", &stockade.ids()[1], "--yes"]);
     assert_eq!(stockade.on_host("cat project/a"), "a\none\ntwo\n");
 }
+
+#[test]
+fn what_this_folder_would_obey_or_leak_is_held_back_too() {
+    let stockade = Stockade::running();
+    stockade.make_project("mkdir hooks; touch hooks/pre-push linked; ln -s .. up");
+    stockade.on_host("cd project; git config core.hooksPath hooks; ln -s ../linked hooks/pre-commit");
+    stockade.work(&[], "echo 1 | tee a linked > hooks/pre-push; ln -s up/f leak; ln -s . here; ln -s here/up far; mkdir sub; ln -s refs/heads/main sub/HEAD");
+    let promoted = stockade.json(&["promote", "w", "--yes"]);
+    assert_eq!(promoted["held_back"], json!(["far", "hooks/pre-push", "leak", "linked", "sub/HEAD"]));
+    assert_eq!(stockade.on_host("cd project; git status --short | xargs"), "?? a ?? here ?? hooks/pre-commit\n");
+    assert!(awaits(&stockade));
+}
+
+#[test]
+fn a_sandbox_awaits_review_until_each_branch_and_the_stash_is_taken() {
+    let stockade = Stockade::running();
+    stockade.make_project("echo a > a");
+    stockade.work(&[], &format!("git checkout -qb side; echo 1 > a; {GIT} commit -qam side; git checkout -q main; echo 2 > a; {GIT} stash; chmod +x a"));
+    stockade.on_host("cp -a project trial");
+    for options in [&["--to", "trial"][..], &[], &["--branch", "s", "--from", "stash"], &["--branch", "t"]] {
+        assert!(awaits(&stockade));
+        stockade.ok(&[&["promote", "w", "--yes"], options].concat());
+    }
+    assert!(!awaits(&stockade));
+    assert_eq!(stockade.on_host("cd project; git show s:a t:a; stat -c %a a"), "2\n1\n755\n");
+}

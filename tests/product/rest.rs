@@ -25,8 +25,10 @@ fn a_sandbox_is_created_described_and_deleted() {
     );
     assert_eq!(sandbox["limits"], json!({ "cpus": 2.0, "memory_mib": 2048, "disk_mib": 10240, "pids": 1024 }));
     assert!(sandbox["expires_at"].as_str() > sandbox["created_at"].as_str());
-    assert_eq!(stockade.request("GET", &format!("/sandboxes/{}", &id[..5]), "").expect(200), sandbox);
-    assert_eq!(stockade.request("GET", "/sandboxes", "").expect(200), json!({ "items": [sandbox], "next": null }));
+    let mut found = stockade.request("GET", &format!("/sandboxes/{}", &id[..5]), "").expect(200);
+    let mut page = stockade.request("GET", "/sandboxes", "").expect(200);
+    assert!(found["disk_used_bytes"].take().is_u64() && page["items"][0]["disk_used_bytes"].take().is_u64());
+    assert_eq!((&found, page), (&sandbox, json!({ "items": [sandbox], "next": null })));
 
     let nap = unique_sleep();
     stockade.stdout(id, &format!("setsid sleep {nap} &"));

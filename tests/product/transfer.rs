@@ -73,3 +73,42 @@ fn an_image_travels_with_its_sandbox_and_needs_the_right_to_bring_it() {
     there.ok(&["template", "prune"]);
     assert_eq!(there.stored_images(), [0; 3]);
 }
+
+#[test]
+fn neither_an_export_nor_an_import_gets_past_protected_paths() {
+    let stockade = Stockade::running();
+    stockade.make_project("echo classified > key; echo key > .gitignore; mkdir docs; touch docs/a");
+    fs::write(
+        stockade.path("p.toml"),
+        "[files]\nhidden = ['/workspace/key', '/etc/group']\nread_only = ['/workspace/docs']",
+    )
+    .unwrap();
+    stockade.ok(&["policy", "set", "p", "p.toml"]);
+    stockade.work(&["--policy", "p", "--include", "key"], "truncate -s 1T sparse");
+    assert!(stockade.refused(&["export", "w", "w.tar"]).contains("sparse"));
+    stockade.stdout("w", "rm sparse");
+    stockade.ok(&["export", "w", "w.tar"]);
+    assert!(!text(&fs::read(stockade.path("w.tar")).unwrap()).contains("classified"));
+    stockade.ok(&["import", "w.tar", "--name", "copy", "--policy", "p"]);
+
+    let forge = r#"import hashlib, io, sys, tarfile
+inner, old = io.BytesIO(), tarfile.open("w.tar")
+with tarfile.open(fileobj=inner, mode="w") as changes:
+    for name, kind, link in (word.split(":") for word in sys.argv[2:]):
+        entry = tarfile.TarInfo(name); entry.type, entry.linkname = kind.encode(), link; changes.addfile(entry)
+parts = {it.name: old.extractfile(it).read() for it in old.getmembers()[:-1]} | {f"changes/{sys.argv[1]}.tar.000000": inner.getvalue()}
+with tarfile.open("forged.tar", "w", format=tarfile.GNU_FORMAT) as new:
+    for name, content in [*parts.items(), ("sha256.000000", hashlib.sha256(b"".join(parts.values())).hexdigest().encode())]:
+        entry = tarfile.TarInfo(name); entry.size = len(content); new.addfile(entry, io.BytesIO(content))"#;
+    for (entries, why) in [
+        ("root leak:1:etc/group", "does not have"),
+        ("root proc:2:tmp", "mounted"),
+        ("root etc:2:tmp", "protects"),
+        ("workspace docs/planted:0:", "protects"),
+        ("workspace way:2:docs way/planted:0:", "does not have"),
+    ] {
+        success(stockade.program("python3").args(["-c", forge]).args(entries.split(' ')).output().unwrap());
+        let said = stockade.refused(&["import", "forged.tar", "--name", "forged", "--policy", "p"]);
+        assert!(said.contains(why), "{entries}: {said}");
+    }
+}

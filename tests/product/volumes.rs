@@ -73,13 +73,7 @@ fn a_volume_is_its_projects_own_and_goes_only_where_it_may() {
     stockade.refused(&["create", "--volume", "data:/a", "--volume", "data:/a/b"]);
     assert!(stockade.instances().is_empty());
 
-    // A mount point that a sandbox has turned into a symlink leads nowhere outside it.
-    let id = stockade.create(&["--volume", "data:/tmp/a/b"]);
-    let outside = stockade.path("outside");
-    std::fs::create_dir(&outside).unwrap();
-    let user = if stockade.has_root_user() { "root" } else { "user" };
-    stockade.ok(&["exec", "--user", user, &id, "-c", &format!("mv /tmp/a /tmp/z; ln -s {} /tmp/a", outside.display())]);
-    stockade.ok(&["stop", &id]);
-    stockade.output(&["resume", &id]);
-    assert_eq!(outside.read_dir().unwrap().count(), 0);
+    // The way to a mount point is its user's, and cannot be taken away.
+    let id = stockade.create(&["--volume", "data:/home/user/a/b"]);
+    assert!(stockade.stdout(&id, "touch a/file && ! mv a c 2>&1").contains("busy"));
 }

@@ -40,7 +40,7 @@ pub use policy::{Action, ExplainRequest, Explanation, InProject, NamedPolicy, Po
 pub use port::{SignedUrl, UrlRequest};
 pub use process::{Following, Offsets, Process, ProcessOutput, ProcessState, Reading, SignalRequest, TerminalSize};
 pub use request::{CreateSandbox, ExecRequest, RunRequest};
-pub use review::{ChangedFile, FileMode, FileVersion, Hold, PromoteRequest, Review, ReviewRequest};
+pub use review::{ChangedFile, FileMode, FileVersion, Hold, PromoteRequest, Review, ReviewRequest, Tip};
 pub use review::{LATEST_REVIEW, Paths, WORKSPACE_PATH};
 pub use sandbox::{Limit, Limits, LimitsRequest, Notice, OnIdle, Page, PruneRequest, Sandbox, State, Tier, Workspace};
 pub use secret::{Binding, Secret, SetSecret};

@@ -26,20 +26,27 @@ pub struct ReviewRequest {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Review {
-    /// A SHA-256 over `path`, the changes with their content, and `commit`.
+    /// A SHA-256 over `path`, the changes with their content, and `commits`.
     pub hash: String,
     pub sandbox: SandboxId,
     pub path: String,
     /// In order of path.
     pub changes: Vec<ChangedFile>,
-    /// The tip of the commits that were made in the workspace, if any were.
-    pub commit: Option<String>,
-    /// The workspace has changed since.
+    /// Each commit that the workspace's `HEAD`, a branch or the stash has come to name, that of `HEAD` first.
+    pub commits: Vec<Tip>,
+    /// The folder has changed since.
     pub outdated: bool,
     /// Some or all of it has been promoted.
     pub promoted: bool,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Tip {
+    pub id: String,
+    /// `HEAD`, `stash`, or branches.
+    pub names: Vec<String>,
 }
 
 /// A file or a symlink. Without `old` it was added, and without `new` deleted.
@@ -52,6 +59,9 @@ pub struct ChangedFile {
     pub raw_path: Option<RawPath>,
     pub old: Option<FileVersion>,
     pub new: Option<FileVersion>,
+    /// Where a new symlink leads, percent-encoded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<RawPath>,
     /// Why it is promoted only on request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held: Option<Hold>,
@@ -100,8 +110,8 @@ pub struct PromoteRequest {
     pub paths: Option<Vec<String>>,
     /// Those to promote although they are held back.
     pub release: Vec<String>,
-    /// The commits instead of the files.
-    pub commits: bool,
+    /// The id of one of the review's `commits`, to promote instead of the files.
+    pub commit: Option<String>,
 }
 
 impl FileMode {
@@ -154,8 +164,11 @@ impl Review {
     pub fn select(&self, request: &PromoteRequest) -> Result<Vec<&ChangedFile>> {
         let known: HashSet<&Path> =
             self.changes.iter().flat_map(|it| Path::new(&it.path).ancestors()).chain(["".as_ref()]).collect();
+        if request.commit.as_ref().is_some_and(|id| self.commits.iter().all(|tip| tip.id != *id)) {
+            return Err(Error::invalid("the review has no such new commit", "give the id of one of its `commits`"));
+        }
         // The commits may have paths that the files do not.
-        let mut named = request.paths.iter().flatten().chain(&request.release).filter(|_| !request.commits);
+        let mut named = request.paths.iter().flatten().chain(&request.release).filter(|_| request.commit.is_none());
         if let Some(given) = named.find(|given| given.is_empty() || !known.contains(&*plain(given))) {
             let message = format!("the review has no change at `{:.200}`", given.escape_debug().to_string());
             return Err(Error::invalid(message, "give a path as `stockade diff` shows it"));

@@ -177,9 +177,11 @@ pub struct Workspace {
 }
 
 /// Which stopped and failed sandboxes to delete. One that awaits review is never among them.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PruneRequest {
+    /// Only these, as a dry run gave them.
+    pub ids: Option<Vec<SandboxId>>,
     /// Only those that have been so for this long.
     pub older_than_s: Option<u64>,
     /// Only list them.

@@ -1,15 +1,18 @@
 //! Finds the commits that were made in a repository. Only its references are read; git checks the objects on the host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::path::Path;
+
+use stockade_api::Tip;
 
 use crate::blobs::{Keeper, are_alike};
 use crate::layers::{Folder, Node};
 use crate::walk::{Visitor, walk};
 
 const MAX_PACKED: u64 = 16 << 20;
-const MAX_REFERENCES: usize = 100_000;
+const MAX_REFERENCES: usize = 20_000;
+const MAX_TIPS: usize = 1000;
 
 /// The commit of each name below `refs`.
 #[derive(Default)]
@@ -25,7 +28,7 @@ fn commit(text: &str) -> Option<String> {
 
 impl Visitor for References {
     fn entry(&mut self, path: &Path, _: Option<&Node>, node: Option<&Node>) -> io::Result<bool> {
-        if let Some(node) = node.filter(|node| node.metadata.is_file()) {
+        if let Some(node) = node.filter(|node| node.metadata.is_file() && self.0.len() < MAX_REFERENCES) {
             let mut text = Vec::new();
             node.open()?.take(100).read_to_end(&mut text)?;
             self.0.extend(commit(&String::from_utf8_lossy(&text)).map(|id| (path.to_string_lossy().into(), id)));
@@ -48,16 +51,22 @@ impl References {
     }
 }
 
-/// That of `HEAD` if no reference had it before, and else the first such of a branch. Both are `.git` folders.
-pub fn new_tip(old: Option<&Folder>, new: &Folder) -> io::Result<Option<String>> {
+/// Those of `HEAD`, the branches and the stash that no reference had before. Both are `.git` folders.
+pub fn new_tips(old: Option<&Folder>, new: &Folder) -> io::Result<Vec<Tip>> {
     if !new.has_upper() {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    let known: std::collections::BTreeSet<_> =
-        old.map(References::of).transpose()?.unwrap_or_default().0.into_values().collect();
-    let mut tips =
-        References::of(new)?.0.into_iter().filter(|(name, _)| name == "HEAD" || name.starts_with("refs/heads/"));
-    Ok(tips.find(|(_, id)| !known.contains(id)).map(|(_, id)| id))
+    let known: BTreeSet<_> = old.map(References::of).transpose()?.unwrap_or_default().0.into_values().collect();
+    let mut tips: Vec<Tip> = Vec::new();
+    for (name, id) in References::of(new)?.0.into_iter().filter(|(_, id)| !known.contains(id)).take(MAX_TIPS) {
+        let own = ["HEAD", "refs/stash"].contains(&&*name).then(|| name.trim_start_matches("refs/"));
+        let Some(name) = own.or(name.strip_prefix("refs/heads/")).map(|name| format!("{name:.255}")) else { continue };
+        match tips.iter_mut().find(|tip| tip.id == id) {
+            Some(tip) => tip.names.push(name),
+            None => tips.push(Tip { id, names: vec![name] }),
+        }
+    }
+    Ok(tips)
 }
 
 /// The SHA-256 of each new file of objects, by its path below `objects`.

@@ -8,9 +8,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use stockade_archive::{Packer, TRAILER, put_removal};
 
-use crate::Task;
 use crate::layers::{Folder, Node};
 use crate::walk::{Visitor, walk};
+use crate::{Stack, Task};
 
 const USER: u32 = 1000;
 
@@ -37,7 +37,7 @@ impl Seen {
 
 struct Exporter<'a> {
     packer: Packer<'a>,
-    output: BufWriter<File>,
+    output: Option<BufWriter<File>>,
     hidden: Vec<&'a Path>,
     left: u64,
 }
@@ -50,26 +50,26 @@ impl Visitor for Exporter<'_> {
             return Ok(false);
         }
         let Some(new) = new.filter(|node| is_packed(node.metadata.file_type())) else {
-            return old.map_or(Ok(()), |_| put_removal(&mut self.output, path)).map(|()| false);
+            return old.and(self.output.as_mut()).map_or(Ok(()), |output| put_removal(output, path)).map(|()| false);
         };
         let size = if new.metadata.is_file() { new.metadata.len() / new.metadata.nlink().max(1) } else { 0 };
         self.left = self
             .left
             .checked_sub(size)
             .ok_or_else(|| crate::too_large("its files, with their holes filled, are larger than its disk"))?;
-        if old.map(Node::identity) != Some(new.identity()) {
-            self.packer.put(&mut self.output, &new.path, path, &new.metadata)?;
+        if let Some(output) = self.output.as_mut().filter(|_| old.map(Node::identity) != Some(new.identity())) {
+            self.packer.put(output, &new.path, path, &new.metadata)?;
         }
         Ok(new.metadata.is_dir())
     }
 }
 
-pub fn write(task: &Task, seen: Seen, output: File) -> io::Result<()> {
-    let stack = task.stacks.first().ok_or(io::ErrorKind::NotFound)?;
-    let (ids, output) = (|file: &Metadata| seen.ids(file), BufWriter::with_capacity(1 << 18, output));
+pub fn write(task: &Task, stack: &Stack, to: Option<(Seen, File)>) -> io::Result<()> {
+    let (seen, output) = to.map(|(seen, file)| (seen, BufWriter::with_capacity(1 << 18, file))).unzip();
+    let ids = |file: &Metadata| seen.unwrap_or(Seen::Same).ids(file);
     let hidden = task.hidden.iter().filter_map(|path| path.strip_prefix(&stack.at).ok()).collect();
     let mut exporter = Exporter { packer: Packer::new(Some(&ids)), output, hidden, left: task.most_bytes };
     let (old, new) = Folder::tops(stack, task.is_trusted)?;
     walk(old.as_ref(), Some(&new), "".as_ref(), &mut exporter)?;
-    exporter.output.write_all(&TRAILER).and_then(|()| exporter.output.flush())
+    exporter.output.iter_mut().try_for_each(|output| output.write_all(&TRAILER).and_then(|()| output.flush()))
 }

@@ -54,6 +54,8 @@ pub enum Goal {
     Stamp(PathBuf),
     /// Writes the first stack's changes as an archive.
     Export(Seen),
+    /// Fails where an export of any stack would, without reading a file.
+    Rehearse,
 }
 
 impl Task {
@@ -61,7 +63,13 @@ impl Task {
         match &self.goal {
             Goal::Review(folder) => review::write(self, folder, output).map(|offset| offset.to_string()),
             Goal::Stamp(folder) => review::stamp(self, folder),
-            Goal::Export(seen) => export::write(self, *seen, output).map(|()| String::new()),
+            Goal::Rehearse => {
+                self.stacks.iter().try_for_each(|stack| export::write(self, stack, None)).map(|()| String::new())
+            }
+            Goal::Export(seen) => {
+                export::write(self, self.stacks.first().ok_or(io::ErrorKind::NotFound)?, Some((*seen, output)))
+                    .map(|()| String::new())
+            }
         }
     }
 }

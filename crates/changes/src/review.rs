@@ -11,7 +11,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use stockade_api::files::RawPath;
-use stockade_api::{ChangedFile, WORKSPACE_PATH};
+use stockade_api::{ChangedFile, FileMode, Tip, WORKSPACE_PATH};
 
 use crate::blobs::{Blobs, Keeper, are_alike, mode_of};
 use crate::layers::{Folder, Node};
@@ -20,15 +20,19 @@ use crate::{Task, commits};
 
 pub const MAX_CHANGES: usize = 100_000;
 const MAX_RULES_BYTES: u64 = 256 * 1024;
+/// In all of a review's `.gitignore` files. Any further rule ignores nothing.
+const MAX_RULES: usize = 20_000;
+/// For all of a review's paths, with their escapes.
+const MAX_PATH_BYTES: usize = 16 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Found {
     pub changes: Vec<ChangedFile>,
-    pub commit: Option<String>,
+    pub commits: Vec<Tip>,
     /// What the commits add to a repository's `objects`: each file's SHA-256, by its path there.
     pub objects: BTreeMap<String, String>,
     pub blobs: Blobs,
-    /// Quick to find, and different whenever the files or the commit are. Empty if there is neither.
+    /// Quick to find, and different whenever the files or the commits are. Empty if there is neither.
     pub stamp: String,
 }
 
@@ -39,6 +43,8 @@ struct Reviewer<'a> {
     rules: Vec<(PathBuf, Gitignore, bool)>,
     /// Of the entry that was seen last.
     is_ignored: bool,
+    rules_left: usize,
+    path_bytes: usize,
     keeper: Option<Keeper>,
     found: Found,
     stamp: Option<Sha256>,
@@ -68,8 +74,11 @@ impl Reviewer<'_> {
             self.stamp.get_or_insert_default().update(format!("{path:?} {times:?}\n"));
         }
         let Some(keeper) = &mut self.keeper else { return Ok(()) };
-        if self.found.changes.len() == MAX_CHANGES {
-            return Err(crate::too_large(format!("more than {MAX_CHANGES} files have changed")));
+        self.path_bytes += format!("{path:?}").len();
+        if self.found.changes.len() == MAX_CHANGES || self.path_bytes > MAX_PATH_BYTES {
+            return Err(crate::too_large(format!(
+                "more than {MAX_CHANGES} files have changed, or their paths have over 16 MiB"
+            )));
         }
         let mut keep = |node: Option<&Node>, is_new| node.map_or(Ok(None), |node| keeper.add(node, is_new));
         let ((old, old_start), new) = (keep(old, false)?.unzip(), keep(new, true)?);
@@ -78,8 +87,11 @@ impl Reviewer<'_> {
             new.as_ref().map(|(it, start)| (it, &start[..])),
             &old_start.unwrap_or_default(),
         );
+        let target =
+            new.as_ref().filter(|(it, _)| it.mode == FileMode::Symlink).map(|(_, start)| RawPath(start.clone()));
+        self.path_bytes += target.as_ref().map_or(0, |target| 3 * target.0.len());
         let ((path, raw_path), new) = (RawPath::shown(path.as_os_str().as_bytes()), new.map(|(version, _)| version));
-        self.found.changes.push(ChangedFile { path, raw_path, old, new, held, promoted: None });
+        self.found.changes.push(ChangedFile { path, raw_path, old, new, target, held, promoted: None });
         Ok(())
     }
 }
@@ -108,9 +120,15 @@ impl Visitor for Reviewer<'_> {
     fn enter(&mut self, path: &Path, new: Option<&Folder>) -> io::Result<()> {
         let mut rules = GitignoreBuilder::new(".");
         for (folder, name) in new.iter().flat_map(|folder| [(folder, ".git/info/exclude"), (folder, ".gitignore")]) {
-            for line in
-                folder.read(name, MAX_RULES_BYTES)?.iter().flat_map(|text| text.trim_start_matches('\u{feff}').lines())
-            {
+            let text = (self.rules_left > 0)
+                .then(|| folder.read(name, MAX_RULES_BYTES))
+                .transpose()?
+                .flatten()
+                .unwrap_or_default();
+            let lines =
+                text.trim_start_matches('\u{feff}').lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+            for line in lines.take(self.rules_left) {
+                self.rules_left = self.rules_left.saturating_sub(1 + line.len() / 64);
                 // As in git, a rule that makes no sense ignores nothing.
                 let _ = rules.add_line(None, line);
             }
@@ -129,8 +147,16 @@ fn review(task: &Task, folder: &Path, keeper: Option<Keeper>) -> io::Result<(Fou
         return Err(io::Error::other("the policy hides it, or it is a volume"));
     }
     let hidden = task.hidden.iter().filter_map(|path| path.strip_prefix(folder).ok()).collect();
-    let mut reviewer =
-        Reviewer { hidden, rules: Vec::new(), is_ignored: false, keeper, found: Found::default(), stamp: None };
+    let mut reviewer = Reviewer {
+        hidden,
+        rules: Vec::new(),
+        is_ignored: false,
+        rules_left: MAX_RULES,
+        path_bytes: 0,
+        keeper,
+        found: Found::default(),
+        stamp: None,
+    };
     let home = task.stacks.iter().rfind(|stack| folder.starts_with(&stack.at)).ok_or(io::ErrorKind::NotFound)?;
     let ((old, new), below) = (Folder::tops(home, task.is_trusted)?, folder.strip_prefix(&home.at).unwrap_or(folder));
     let (old, new) = (old.map(|old| old.descend(below)).transpose()?.flatten(), new.descend(below)?);
@@ -149,10 +175,11 @@ fn review(task: &Task, folder: &Path, keeper: Option<Keeper>) -> io::Result<(Fou
     let is_wanted = folder == Path::new(WORKSPACE_PATH) && !hidden.iter().any(|path| path.starts_with(".git"));
     let [old, new] = [old, new].map(|side| side.filter(|_| is_wanted).map_or(Ok(None), |it| it.enter(".git".as_ref())));
     if let (old, Some(new)) = (old?, new?)
-        && let Some(commit) = commits::new_tip(old.as_ref(), &new)?
+        && let tips = commits::new_tips(old.as_ref(), &new)?
+        && !tips.is_empty()
     {
-        stamp.get_or_insert_default().update(&commit);
-        found.commit = Some(commit);
+        stamp.get_or_insert_default().update(format!("{tips:?}"));
+        found.commits = tips;
         found.objects =
             keeper.as_mut().map(|it| commits::keep_objects(old.as_ref(), &new, it)).transpose()?.unwrap_or_default();
     }

@@ -8,6 +8,7 @@ use crate::layers::{Folder, Node};
 
 /// What an archive may have.
 const MAX_DEPTH: usize = 255;
+const MAX_PATH: usize = 4095;
 
 pub trait Visitor {
     /// At least one of them is there, and they are not the same entry. Says whether to go into a folder.
@@ -27,8 +28,8 @@ pub fn walk(old: Option<&Folder>, new: Option<&Folder>, path: &Path, visitor: &m
     old.iter().chain(&new).try_for_each(|folder| folder.add_names(only_upper, &mut names))?;
     if names.is_empty() {
         return Ok(());
-    } else if path.iter().count() >= MAX_DEPTH {
-        return Err(crate::too_large(format!("folders nest more than {MAX_DEPTH} deep")));
+    } else if path.iter().count() >= MAX_DEPTH || path.as_os_str().len() + 256 > MAX_PATH {
+        return Err(crate::too_large(format!("folders nest too deep in {:.200}", path.to_string_lossy())));
     }
     visitor.enter(path, new)?;
     for name in names {

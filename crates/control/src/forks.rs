@@ -1,7 +1,7 @@
 //! Makes new sandboxes with the files of one.
 
 use futures_util::{StreamExt, stream};
-use stockade_api::{Code, CreateSandbox, Error, ForkRequest, Forked, PolicyRequest, Result, SnapshotId};
+use stockade_api::{Code, CreateSandbox, Error, ForkRequest, Forked, OnIdle, PolicyRequest, Result, SnapshotId};
 use stockade_policy::Grant;
 use stockade_store::{Base, Following, SandboxRecord};
 use stockade_worker::Purpose;
@@ -112,7 +112,7 @@ impl Control {
             gpus: Some(old.gpu_count),
             ttl_s: grant.ttl_s(old.ttl_s).unwrap_or(None),
             idle_s: Some(parent.idle_ms.unsigned_abs() / 1000),
-            on_idle: Some(old.on_idle),
+            on_idle: Some(old.on_idle).filter(|action| *action != OnIdle::Delete || request.name.is_none()),
             retention_s: old.retention_s,
             volumes: Some(old.volumes.into_iter().map(|(_, mount)| mount).collect()),
             public_ports: Some(old.public_ports.into_iter().filter(|port| grant.port(*port, true).is_ok()).collect()),

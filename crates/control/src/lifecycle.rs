@@ -182,6 +182,7 @@ impl Control {
 
     /// The worker goes first here, so that no request finds the sandbox `running` before it is.
     async fn wake(&self, held: &Held<'_>, record: &SandboxRecord) -> Result<SandboxRecord> {
+        self.store.require_room_to_wake(record).await?;
         self.worker.start(&record.id, self.launch(record).await?).await?;
         let ends_at = record.ends_at.or_else(|| deadline(record.settings.ttl_s));
         let woken = self.change(held, record, Change { ends_at, ..to(State::Running, record) }).await;
@@ -194,6 +195,19 @@ impl Control {
     /// Whether the timers must keep this sandbox's files, because its workspace holds work that nobody has taken.
     pub(crate) async fn holds_work(&self, record: &SandboxRecord) -> bool {
         !record.settings.ephemeral && self.worker.awaits_review(&record.id).await
+    }
+
+    /// For one that may have just stopped awaiting review, and that no timer could delete or warn of until now.
+    pub(crate) async fn restart_timers(&self, held: &Held<'_>) -> Result<()> {
+        let record = self.current(held).await?;
+        match record.settings.retention_s.filter(|_| record.state == State::Stopped) {
+            None if record.ends_at.is_some() && record.warn_at.is_none() => self.warn_of_expiry(record).await,
+            None => Ok(()),
+            seconds => self
+                .change(held, &record, Change { lapses_at: deadline(seconds), ..to(State::Stopped, &record) })
+                .await
+                .map(drop),
+        }
     }
 
     /// For a running or paused sandbox whose processes are gone.

@@ -53,7 +53,13 @@ impl Control {
         let id = self.with_files(&caller, reference).await?.id;
         self.to_the_end(async move |control| {
             let operation = control.begin(Operation::new(&caller, "promoted", format!("{hash:.64}"))?.on(&id)).await?;
-            control.conclude(operation, control.worker.mark_promoted(&id, &hash, request).await).await
+            let mark = async {
+                let held = control.locks.hold(&id).await;
+                let was_awaited = control.worker.awaits_review(&id).await;
+                control.worker.mark_promoted(&id, &hash, request).await?;
+                if was_awaited { control.restart_timers(&held).await } else { Ok(()) }
+            };
+            control.conclude(operation, mark.await).await
         })
         .await
     }
@@ -81,7 +87,7 @@ impl Control {
             quota_mib: None,
         };
         let workspace = self.worker.promoted_workspace(&record.id, &review.hash, request.clone(), upload).await?;
-        let checkout = review.commit.iter().filter(|_| request.commits).map(|commit| {
+        let checkout = request.commit.iter().map(|commit| {
             format!("git init -q && git -c core.hooksPath=/dev/null checkout -qf --detach {commit} && git clean -qfd || exit\n")
         });
         let checkout: String = checkout.collect();
@@ -117,23 +123,18 @@ impl Control {
 }
 
 fn subject(review: &Review, request: &PromoteRequest) -> Result<Subject> {
-    if request.commits && review.commit.is_none() {
-        return Err(Error::invalid(
-            "the review has no new commit",
-            "commit in the sandbox and run `stockade diff` again, or promote the files",
-        ));
-    }
-    let changes = if request.commits { Vec::new() } else { review.select(request)? };
+    let mut changes = review.select(request)?;
+    changes.retain(|_| request.commit.is_none());
     let shown =
         |paths: &mut dyn Iterator<Item = &String>| paths.take(SHOWN_PATHS).map(|path| format!("{path:.300}")).collect();
     Ok(Subject::Promotion {
         review: review.hash.clone(),
         count: changes.len() as u64,
         paths: shown(&mut changes.iter().map(|change| &change.path)),
-        released: match request.commits {
+        released: match request.commit.is_some() {
             true => shown(&mut request.release.iter()),
             false => shown(&mut changes.iter().filter(|change| change.held.is_some()).map(|change| &change.path)),
         },
-        commit: review.commit.clone().filter(|_| request.commits),
+        commit: request.commit.clone(),
     })
 }

@@ -11,6 +11,8 @@ use crate::{Caller, Control};
 
 const MAX_PAGE: u32 = 1000;
 const AT_ONCE: usize = 8;
+/// A listing waits no longer for a sandbox whose disk is busy.
+const MEASURE_WITHIN: std::time::Duration = std::time::Duration::from_secs(3);
 
 pub(crate) fn view(record: SandboxRecord) -> Sandbox {
     let time = |ms| Timestamp::from_millisecond(ms).unwrap_or_default();
@@ -61,8 +63,13 @@ impl Control {
 
     /// With what only its worker can tell.
     pub(crate) async fn measured(&self, record: SandboxRecord) -> Sandbox {
-        let (disk_used_bytes, awaits_review) =
-            (self.worker.disk_bytes(&record.id).await.ok(), self.holds_work(&record).await);
+        let (control, copy) = (self.clone(), record.clone());
+        let measure =
+            tokio::spawn(
+                async move { (control.worker.disk_bytes(&copy.id).await.ok(), control.holds_work(&copy).await) },
+            );
+        let measured = tokio::time::timeout(MEASURE_WITHIN, measure).await.ok().and_then(std::result::Result::ok);
+        let (disk_used_bytes, awaits_review) = measured.unwrap_or((None, record.settings.workspace.is_some()));
         let sandbox = view(record);
         Sandbox { disk_used_bytes, awaits_review, expires_at: sandbox.expires_at.filter(|_| !awaits_review), ..sandbox }
     }
@@ -116,6 +123,9 @@ impl Control {
                 .into_iter()
                 .filter(is_old)
             {
+                if request.ids.as_ref().is_some_and(|ids| !ids.contains(&listed.id)) {
+                    continue;
+                }
                 let held = control.locks.hold(&listed.id).await;
                 let Some(record) = control.store.sandbox(listed.id).await?.filter(is_old) else { continue };
                 let sandbox = control.measured(record).await;

@@ -116,6 +116,9 @@ impl Control {
             let restore = async {
                 let held = control.locks.hold(&record.id).await;
                 let record = require_alive(control.current(&held).await?)?;
+                if snapshot.sandbox != record.id {
+                    permit_base(&caller, &record.settings.grant, &snapshot.base, None)?;
+                }
                 let essence = |base: Base| (base.image.map(|image| image.content), base.workspace, base.disk_mib);
                 if essence(Base::of(&record)) != essence(snapshot.base) {
                     let message = "the snapshot has another template, workspace or size of disk than the sandbox";

@@ -158,7 +158,7 @@ impl Control {
             labels: Some(manifest.labels),
             limits: Some(LimitsRequest { disk_mib: request.disk_mib, ..LimitsRequest::default() }),
             idle_s: Some(manifest.idle_s),
-            on_idle: Some(manifest.on_idle),
+            on_idle: Some(if manifest.on_idle == OnIdle::Delete { OnIdle::Stop } else { manifest.on_idle }),
             policy: request.policy.map(|name| name.to_string()),
             ..CreateSandbox::default()
         };

@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode};
@@ -51,38 +51,50 @@ impl Additions {
         links().try_for_each(|(text, link)| symlink(text, &link).context(format_args!("make /{}", link.display())))
     }
 
-    /// Also attaches `others`. /proc must not be mounted on `root` yet: its links lead out of any root.
-    pub(crate) fn add_files<'a>(&'a self, root: &Path, mut others: Vec<(OwnedFd, &'a Path)>) -> io::Result<()> {
+    /// Also attaches `others`, and gives the real paths of all that it has mounted.
+    /// /proc must not be mounted on `root` yet: its links lead out of any root.
+    pub(crate) fn add_files<'a>(
+        &'a self,
+        root: &Path,
+        mut others: Vec<(OwnedFd, &'a Path)>,
+    ) -> io::Result<Vec<PathBuf>> {
         for (on_host, inside) in &self.mounts {
             let mount = mounts::detach(on_host, true)?;
             mounts::restrict(mount.as_fd(), INERT)?;
             others.push((mount, inside));
         }
         if others.is_empty() && self.links.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         others.sort_by_key(|(_, inside)| *inside);
         within(File::open(root)?.into(), || {
+            let mut targets = Vec::new();
             for (mount, inside) in others {
                 let is_folder = FileType::from_raw_mode(rustix::fs::fstat(&mount)?.st_mode).is_dir();
                 let target = provide(inside, is_folder).and_then(|()| inside.canonicalize());
-                mounts::attach(mount.as_fd(), &target.context(format_args!("make {}", inside.display()))?)?;
+                let target = target.context(format_args!("make {}", inside.display()))?;
+                mounts::attach(mount.as_fd(), &target).map(|()| targets.push(target))?;
             }
             for (text, inside) in self.links.iter().filter(|(_, inside)| !inside.starts_with("/dev")) {
                 let _ = fs::remove_file(inside);
                 let made = fs::create_dir_all(inside.parent().unwrap_or(inside)).and_then(|()| symlink(text, inside));
                 made.context(format_args!("make {}", inside.display()))?;
             }
-            Ok(())
+            Ok(targets)
         })
     }
 }
 
+/// A new folder has the owner of the one above it.
 fn provide(path: &Path, is_folder: bool) -> io::Result<()> {
     match () {
         () if path.exists() && path.is_dir() == is_folder => Ok(()),
         () if path.exists() => Err(io::Error::other(if is_folder { "it is a file" } else { "it is a folder" })),
-        () if is_folder => fs::create_dir_all(path),
+        () if is_folder => {
+            let parent = path.parent().unwrap_or(path);
+            let owner = provide(parent, true).and_then(|()| fs::metadata(parent))?;
+            fs::create_dir(path).and_then(|()| lchown(path, Some(owner.uid()), Some(owner.gid())))
+        }
         () => fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| File::create(path)).map(drop),
     }
 }

@@ -24,7 +24,9 @@ pub struct Protected {
 
 impl Protected {
     /// Runs in the scratch space, before anything of the sandbox does, and before /proc is mounted on `root`.
-    pub(crate) fn apply(&self, root: &Path) -> io::Result<()> {
+    ///
+    /// The folders above the `mounted` paths stay in place too, so that the next start finds its mount points.
+    pub(crate) fn apply(&self, root: &Path, mounted: &[PathBuf]) -> io::Result<()> {
         let is_covered =
             |path: &&String| Path::new(path).ancestors().skip(1).any(|up| self.hidden.iter().any(|it| up == it));
         let mut paths = BTreeSet::new();
@@ -34,7 +36,9 @@ impl Protected {
                 paths.insert((inside, path));
             }
         }
-        pin(root, paths.iter().flat_map(|(inside, _)| inside.ancestors().skip(1)).collect())?;
+        let held =
+            paths.iter().map(|(inside, _)| *inside).chain(mounted.iter().flat_map(|path| path.strip_prefix("/")));
+        pin(root, held.flat_map(|inside| inside.ancestors().skip(1)).collect())?;
         for (inside, path) in paths {
             let target = root.join(inside);
             match self.hidden.contains(path) {

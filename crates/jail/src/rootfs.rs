@@ -150,10 +150,11 @@ impl Builder<'_> {
             mounts::restrict(mount.as_fd(), if volume.read_only { INERT } else { INERT & !mounts::READ_ONLY })?;
             elsewhere.push((mount, &volume.at));
         }
-        self.plan.additions.add_files(Path::new("root"), elsewhere)?;
+        let mounted = self.plan.additions.add_files(Path::new("root"), elsewhere)?;
         SPARE_INODES.iter().for_each(|spare| drop(File::create_new(spare)));
         mount_point("proc")?;
-        self.plan.protected.apply(Path::new("root"))?;
+        // A step of a build never starts again, so it may move what its caches are in.
+        self.plan.protected.apply(Path::new("root"), if self.plan.is_harvested { &[] } else { &mounted })?;
         for name in ["dev", "proc", "sys"] {
             rustix::mount::mount_move(name, mount_point(name)?).context(format_args!("mount /{name}"))?;
         }

@@ -43,8 +43,10 @@ pub fn hold(path: &Path, new: Option<(&FileVersion, &[u8])>, old_content: &[u8])
     let Some((version, content)) = new else { return has_any(&names, ".git").then_some(Hold::Autorun) };
     let name = names.rsplit('/').nth(1).unwrap_or_default();
     // With such a file, git takes any folder for a repository, and reads its `config`.
-    let is_head =
-        name == "head" && (content.starts_with(b"ref:") || content.iter().take(40).all(u8::is_ascii_hexdigit));
+    let is_head = name == "head"
+        && (version.mode == FileMode::Symlink
+            || content.starts_with(b"ref:")
+            || content.iter().take(40).all(u8::is_ascii_hexdigit));
     let is_env = name.starts_with(".env.") && !SAMPLE_ENDINGS.iter().any(|end| name.ends_with(end));
     if has_any(&names, AUTORUN) || is_head {
         Some(Hold::Autorun)
@@ -73,13 +75,13 @@ fn has_any(folded: &str, list: &str) -> bool {
     list.split(' ').any(|name| folded.contains(&format!("/{name}/")))
 }
 
-/// A `..` after a name counts, since that name may be a symlink too. So does a way into what is held back by its name.
+/// A `..` after a name counts, since that name may be a symlink too. So does a way into git's folder or to a secret.
 fn may_leave(link: &Path, target: &Path) -> bool {
     let rises = target.components().take_while(|part| matches!(part, Component::ParentDir | Component::CurDir));
     let (skipped, height) = (rises.clone().count(), rises.filter(|part| *part == Component::ParentDir).count());
     height >= link.iter().count()
         || target.components().skip(skipped).any(|part| !matches!(part, Component::Normal(_)))
-        || has_any(&folded(target), ".git")
+        || has_any(&folded(target), ".git .env") || has_any(&folded(target), SECRET_NAMES)
         // What is below such a link would have one of those names.
         || AUTORUN.split(' ').filter_map(|name| name.split_once('/')).any(|(folder, _)| has_any(&folded(link), folder))
 }
@@ -87,7 +89,8 @@ fn may_leave(link: &Path, target: &Path) -> bool {
 fn secrets(content: &[u8]) -> impl Iterator<Item = &[u8]> {
     let is_of_token = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
     let keys =
-        memchr::memmem::find_iter(content, b"PRIVATE KEY-----").map(|at| &content[at..content.len().min(at + 120)]);
+        memchr::memmem::find_iter(content, b"PRIVATE KEY").map(|at| &content[at + 11..content.len().min(at + 200)]);
+    let keys = keys.filter(|rest| rest.starts_with(b"-----") || rest.starts_with(b" BLOCK-----"));
     let tokens = TOKENS.into_iter().flat_map(move |(start, least)| {
         memchr::memmem::find_iter(content, start.as_bytes()).filter_map(move |at| {
             let rest = &content[at + start.len()..];
@@ -120,6 +123,7 @@ mod tests {
             ("a/.env.local", "A=1", "", Some(Hold::Secret)),
             ("a.py", &token, "", Some(Hold::Secret)),
             ("a.py", &token, &token, None),
+            ("a.asc", "-----BEGIN PGP PRIVATE KEY BLOCK-----", "", Some(Hold::Secret)),
             ("a/.GiT./hooks/x", "x", "", Some(Hold::Autorun)),
             (".g\u{200c}it/config", "x", "", Some(Hold::Autorun)),
             ("bare/HEAD", "ref: refs/heads/main", "", Some(Hold::Autorun)),

@@ -15,6 +15,11 @@ pub fn read(row: &Row) -> rusqlite::Result<Quotas> {
 
 /// Fails if the project is over a quota. Call it after the change, which is then rolled back.
 pub fn enforce(transaction: &Transaction, project: &Name) -> Attempt<()> {
+    enforce_with(transaction, project, [0.0; 4])
+}
+
+/// With so many more sandboxes, CPUs, MiB of memory and MiB of disk.
+fn enforce_with(transaction: &Transaction, project: &Name, more: [f64; 4]) -> Attempt<()> {
     let quotas = of_project(transaction, project)?;
     if quotas == Quotas::default() {
         return Ok(());
@@ -34,6 +39,7 @@ pub fn enforce(transaction: &Transaction, project: &Name) -> Attempt<()> {
         ("memory_mib", number(quotas.memory_mib)),
         ("disk_mib", number(quotas.disk_mib)),
     ];
+    let totals = totals.into_iter().zip(more).map(|(total, more)| Some(total.unwrap_or(0.0) + more));
     for ((name, quota), total) in named.into_iter().zip(totals) {
         // Sums of fractions of a CPU are inexact.
         if let Some((quota, total)) = quota.zip(total).filter(|(quota, total)| *total > quota + 1e-6) {
@@ -46,6 +52,13 @@ pub fn enforce(transaction: &Transaction, project: &Name) -> Attempt<()> {
 }
 
 impl crate::Store {
+    /// Only a forecast, so that nothing is started in vain. The change of state is what counts.
+    pub async fn require_room_to_wake(&self, stopped: &crate::SandboxRecord) -> stockade_api::Result<()> {
+        let (project, more) =
+            (stopped.project.clone(), [0.0, stopped.limits.cpus, stopped.limits.memory_mib as f64, 0.0]);
+        self.read(move |transaction| enforce_with(transaction, &project, more)).await
+    }
+
     pub async fn quotas(&self, project: Name) -> stockade_api::Result<Quotas> {
         self.read(move |transaction| Ok(of_project(transaction, &project)?)).await
     }

@@ -40,6 +40,7 @@ struct Promoted {
     /// Of the workspace, when nothing was left to promote.
     stamp: String,
     reviews: BTreeSet<String>,
+    commits: BTreeSet<String>,
     /// What each file was promoted as, by its whole path, percent-encoded.
     files: BTreeMap<String, String>,
 }
@@ -82,7 +83,7 @@ impl Folder {
         let publish = || {
             draft.seek(SeekFrom::Start(offset))?;
             let found: Found = serde_json::from_reader(io::BufReader::new(&mut draft))?;
-            let hash = hex::encode(Sha256::digest(serde_json::to_vec(&(&path, &found.changes, &found.commit))?));
+            let hash = hex::encode(Sha256::digest(serde_json::to_vec(&(&path, &found.changes, &found.commits))?));
             let heading = serde_json::to_vec(&Heading { version: VERSION, path, created_at: Timestamp::now() })?;
             let end = draft.seek(SeekFrom::End(0))?;
             draft.write_all(&[&heading[..], &offset.to_le_bytes(), &end.to_le_bytes()].concat())?;
@@ -116,7 +117,7 @@ impl Folder {
             sandbox: self.sandbox.clone(),
             path,
             changes: Vec::new(),
-            commit: found.commit.clone(),
+            commits: found.commits.clone(),
             outdated: false,
             created_at,
         };
@@ -137,7 +138,11 @@ impl Folder {
         promoted.reviews.insert(review.hash.clone());
         let files: Vec<_> = review.changes.iter().filter(|change| !change.is_of_git()).collect();
         let has_all = files.iter().all(|change| promoted.files.get(&key(&review, change)) == Some(&mark(change)));
-        if review.path == WORKSPACE_PATH && has_all && (request.commits || !files.is_empty()) {
+        promoted.commits.extend(request.commit.clone());
+        if review.path == WORKSPACE_PATH
+            && has_all
+            && review.commits.iter().all(|tip| promoted.commits.contains(&tip.id))
+        {
             promoted.stamp = found.stamp;
         }
         let mut draft = self.draft()?;
@@ -193,9 +198,9 @@ fn read(path: &Path) -> io::Result<(Heading, Found, File)> {
 impl Stored {
     /// What a client promotes from; or `in_place`, the changes as an upload has them.
     pub fn pack(&self, output: &mut impl Write, request: &PromoteRequest, in_place: bool) -> Result<()> {
-        let changes = if request.commits { Vec::new() } else { self.review.select(request)? };
+        let changes = if request.commit.is_some() { Vec::new() } else { self.review.select(request)? };
         let new = changes.iter().filter_map(|change| Some((change.exact_path(), change.new.as_ref()?)));
-        let objects = self.found.objects.iter().filter(|_| request.commits);
+        let objects = self.found.objects.iter().filter(|_| request.commit.is_some());
         let folder = Path::new(if in_place { ".git/objects" } else { "objects" });
         let mut entries: BTreeMap<PathBuf, _> =
             objects.map(|(name, sha256)| (folder.join(name), (0o444, sha256))).collect();

@@ -36,25 +36,35 @@ async fn decide(client: &Client, id: &str, folder: &Path) -> Result<bool> {
     client.change_state(id, "stop").await?;
     let review = client.review(id, None).await?;
     let has_files = review.changes.iter().any(|change| !change.is_of_git());
-    if !has_files && review.commit.is_none() {
-        print::note("nothing has changed in the workspace");
+    if !has_files && review.commits.is_empty() {
+        print::note("nothing has changed in the workspace, but for what git ignores");
         return Ok(true);
     }
     let reset = if question::can_ask() { PLAIN } else { "" };
     print::aside(format_args!("{reset}{}", review::summary(&review, &review.changes.iter().collect::<Vec<_>>())));
     let branch = format!("stockade/{id}");
-    let commits = review.commit.as_ref().map_or(String::new(), |_| format!("b: its commits, to the branch {branch}; "));
+    let commits =
+        if review.commits.is_empty() { String::new() } else { format!("b: its commits, to the branch {branch}; ") };
+    let mut question = "Promote?";
     while question::can_ask() {
         let promoted = match &*question::ask(&format!(
-            "Promote? y: yes; {commits}d: show the diff; k: keep for later; discard [k]"
+            "{question} y: yes; {commits}d: show the diff; k: keep for later; discard [k]"
         ))
         .await
         {
             "y" | "yes" => {
                 promotion::files(client, &review, &PromoteRequest::default(), promotion::open(folder)?, folder).await?
             }
-            "b" if review.commit.is_some() => {
-                promotion::commits(client, &review, Vec::new(), Repository::open(folder, &branch)?, branch).await?
+            "b" if !review.commits.is_empty() => {
+                promotion::commits(
+                    client,
+                    &review,
+                    None,
+                    Vec::new(),
+                    Repository::open(folder, &branch)?,
+                    branch.clone(),
+                )
+                .await?
             }
             "discard" => return Ok(true),
             "" | "k" | "keep" | "n" | "no" => break,
@@ -65,7 +75,10 @@ async fn decide(client: &Client, id: &str, folder: &Path) -> Result<bool> {
             _ => continue,
         };
         print::aside(promoted.text);
-        return Ok(!client.get(id).await?.awaits_review);
+        if !client.get(id).await?.awaits_review {
+            return Ok(true);
+        }
+        question = "The sandbox still has files or commits that you have not. Promote?";
     }
     Ok(false)
 }

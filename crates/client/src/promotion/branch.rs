@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -15,6 +15,8 @@ use super::{consume, unwritten};
 use crate::Reply;
 
 const SEARCHED: u64 = 8 << 20;
+const MAX_LISTING: u64 = 64 << 20;
+const MAX_PACK: u64 = 64 << 30;
 
 #[derive(Clone)]
 pub struct Repository {
@@ -36,9 +38,15 @@ impl Repository {
     }
 
     /// Makes the branch, or moves it forward. Gives the paths of the review's changes that the commits have too.
-    pub async fn take(self, review: Review, release: Vec<String>, objects: Reply) -> Result<Vec<String>> {
+    pub async fn take(
+        self,
+        review: Review,
+        commit: String,
+        release: Vec<String>,
+        objects: Reply,
+    ) -> Result<Vec<String>> {
         consume(objects, move |objects| {
-            let (scratch, commit) = (tempfile::tempdir()?, review.commit.clone().unwrap_or_default());
+            let scratch = tempfile::tempdir()?;
             if !commit.bytes().all(|byte| byte.is_ascii_hexdigit()) {
                 return Err(io::Error::other("the review names no commit"));
             }
@@ -51,10 +59,10 @@ impl Repository {
             ]
             .concat();
             borrowing.require_nothing_held(&range, &Paths::new(&release))?;
-            self.git(
-                &["index-pack", "--strict", "--stdin"],
-                &borrowing.git(&["pack-objects", "-q", "--revs", "--stdout"], &range)?,
-            )?;
+            let mut pack = tempfile::tempfile()?;
+            borrowing.run(&["pack-objects", "-q", "--revs", "--stdout"], &range[..], &mut pack, MAX_PACK)?;
+            pack.rewind()?;
+            self.run(&["index-pack", "--strict", "--stdin"], pack, &mut io::sink(), MAX_LISTING)?;
             let contained = self.contained(&review, &commit)?;
             let fetch = ["fetch", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc", "."];
             self.git(&[&fetch[..], &[&format!("{commit}:{}", self.branch)]].concat(), &[]).map(|_| contained).map_err(
@@ -123,17 +131,36 @@ impl Repository {
     }
 
     fn git(&self, arguments: &[&str], input: &[u8]) -> io::Result<Vec<u8>> {
+        let mut output = Vec::new();
+        self.run(arguments, input, &mut output, MAX_LISTING).map(|()| output)
+    }
+
+    /// A few objects can describe a tree of any size, so git is ended after `most` bytes.
+    fn run(
+        &self,
+        arguments: &[&str],
+        mut input: impl Read + Send,
+        output: &mut impl Write,
+        most: u64,
+    ) -> io::Result<()> {
         let mut git = self.command(arguments)?;
-        let stdin = git.stdin.take();
-        let output = std::thread::scope(|scope| {
-            scope.spawn(move || stdin.map(|mut stdin| stdin.write_all(input)));
-            git.wait_with_output()
-        })?;
-        let said = String::from_utf8_lossy(output.stderr.trim_ascii()).replace(char::is_control, " ");
-        if output.status.success() {
-            Ok(output.stdout)
-        } else {
-            Err(io::Error::other(format!("git {} said: {said:.500}", arguments[0])))
+        let ((mut stdin, stdout), mut stderr) =
+            git.stdin.take().zip(git.stdout.take()).zip(git.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let (copied, said) = std::thread::scope(|scope| {
+            scope.spawn(move || io::copy(&mut input, &mut stdin));
+            let said = scope.spawn(move || {
+                let mut said = Vec::new();
+                let _ = (stderr.by_ref().take(500).read_to_end(&mut said), io::copy(&mut stderr, &mut io::sink()));
+                String::from_utf8_lossy(said.trim_ascii()).replace(char::is_control, " ")
+            });
+            (io::copy(&mut stdout.take(most), output), said.join().unwrap_or_default())
+        });
+        match (git.wait()?.success(), copied?) {
+            (_, bytes) if bytes == most => {
+                Err(io::Error::other(format!("the commits are too large for git {}", arguments[0])))
+            }
+            (false, _) => Err(io::Error::other(format!("git {} said: {said}", arguments[0]))),
+            (true, _) => Ok(()),
         }
     }
 

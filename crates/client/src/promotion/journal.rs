@@ -47,9 +47,9 @@ fn identity(journal: &Path) -> io::Result<String> {
 }
 
 fn stuck(journal: &Path, why: impl std::fmt::Display) -> io::Error {
-    let message = format!("a promotion was cut short, and cannot be undone: {why}");
+    let message = format!("a promotion was cut short, and cannot be wholly undone: {why}");
     let hint = format!(
-        "{} has the files that it replaced, by their places in plan.json; take what you need, and remove it",
+        "{} has in old/ the files that are not back, by their places in plan.json; take what you need, and remove it",
         journal.display()
     );
     io::Error::other(Error::new(Code::Conflict, message, hint))
@@ -179,26 +179,30 @@ fn swap(folder: &Folder, plan: &Plan) -> io::Result<()> {
     })
 }
 
-/// It may be cut short and run again.
+/// It may be cut short and run again. It undoes all that it can, and then fails if that was not all.
 fn undo(folder: &Folder, plan: &Plan) -> io::Result<()> {
-    for (index, step) in plan.steps.iter().enumerate() {
-        let (path, new) = (path_of(&step.path), kept("new", index));
-        if step.new.is_none() || folder.look(&new)? != Found::Nothing {
-            continue;
-        }
-        match folder.look(path)? {
-            found if found.has_content(&FileVersion::mark(step.new.as_ref())) => folder.rename(path, &new)?,
-            Found::Nothing => File::create_new(folder.path.join(new)).map(drop)?,
-            _ => return Err(io::Error::other(format!("{path:?} has been edited since"))),
-        }
+    let (steps, mut outcome) =
+        (plan.steps.iter().enumerate().map(|(index, step)| (index, step, path_of(&step.path))), Ok(()));
+    for (index, step, path) in steps.clone().filter(|(_, step, _)| step.new.is_some()) {
+        let new = kept("new", index);
+        let take_back = || match (folder.look(&new)?, folder.look(path)?) {
+            (Found::Nothing, found) if found.has_content(&FileVersion::mark(step.new.as_ref())) => {
+                folder.rename(path, &new)
+            }
+            (Found::Nothing, Found::Nothing) => File::create_new(folder.path.join(&new)).map(drop),
+            (Found::Nothing, _) => Err(io::Error::other(format!("{path:?} has been edited since"))),
+            _ => Ok(()),
+        };
+        outcome = outcome.and(take_back());
     }
     plan.folders.iter().rev().for_each(|made| _ = folder.remove_if_empty(path_of(made)));
-    for (index, step) in plan.steps.iter().enumerate().rev() {
-        if folder.look(&kept("old", index))? != Found::Nothing {
-            folder.rename(&kept("old", index), path_of(&step.path)).map_err(at(path_of(&step.path)))?;
-        }
+    for (index, _, path) in steps.rev() {
+        let old = kept("old", index);
+        let put_back =
+            |found| if found == Found::Nothing { Ok(()) } else { folder.rename(&old, path).map_err(at(path)) };
+        outcome = outcome.and(folder.look(&old).and_then(put_back));
     }
-    Ok(())
+    outcome
 }
 
 /// Makes the folder's state last, and forgets the plan.

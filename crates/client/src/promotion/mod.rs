@@ -2,6 +2,7 @@
 
 mod branch;
 mod folder;
+mod hazards;
 mod journal;
 mod plan;
 
@@ -11,7 +12,7 @@ use std::path::Path;
 pub use branch::Repository;
 use folder::Folder;
 use plan::Plan;
-use stockade_api::{ChangedFile, Code, Error, Result};
+use stockade_api::{ChangedFile, Code, Error, Result, Review};
 
 use crate::{Reply, bridge};
 
@@ -59,10 +60,16 @@ impl Destination {
         Ok(Self { was_mended: journal::mend(&folder).map_err(unwritten)?, folder, plan: Plan::default() })
     }
 
-    /// Fails at a conflict. Gives how many of the changes are not there yet.
-    pub fn plan(&mut self, changes: &[&ChangedFile]) -> Result<usize> {
+    /// The review, with all that is held back from this folder.
+    pub fn judge(&self, mut review: Review) -> Review {
+        hazards::hold_more(&self.folder.path, &mut review);
+        review
+    }
+
+    /// Fails at a conflict.
+    pub fn plan(&mut self, changes: &[&ChangedFile]) -> Result<()> {
         self.plan = Plan::draw(&self.folder, changes).map_err(unwritten)?;
-        Ok(self.plan.steps.iter().filter(|step| !step.replaces_folder).count())
+        Ok(())
     }
 
     /// Carries the plan out, wholly and flushed, or not at all.

@@ -74,7 +74,9 @@ impl Plan {
             let (found, mut new) = (folder.look(path)?, change.new.clone());
             let is_executable = matches!(found, Found::File { bits, .. } if bits & 0o100 != 0);
             let mode_here = if is_executable { FileMode::Executable } else { FileMode::Plain };
-            let last = change.promoted.clone().unwrap_or_else(|| FileVersion::mark(change.old.as_ref()));
+            // An earlier promotion may have been to another folder.
+            let uploaded = FileVersion::mark(change.old.as_ref());
+            let last = change.promoted.clone().filter(|_| !found.has_content(&uploaded)).unwrap_or(uploaded);
             // A mode that only the host has changed stays.
             if let (Some(new), Found::File { .. }) = (new.as_mut().filter(|it| it.mode != FileMode::Symlink), &found)
                 && last.starts_with(new.mode.as_str())
@@ -82,7 +84,7 @@ impl Plan {
                 new.mode = mode_here;
             }
             let has_mode = new.as_ref().is_none_or(|new| [FileMode::Symlink, mode_here].contains(&new.mode));
-            let known = [FileVersion::mark(new.as_ref()), FileVersion::mark(change.old.as_ref()), last];
+            let known = [FileVersion::mark(new.as_ref()), last];
             if !known.iter().any(|mark| found.has_content(mark)) {
                 conflicts.insert(path);
             } else if !(found.has_content(&known[0]) && has_mode) {

@@ -21,7 +21,7 @@ pub enum Task {
     /// Applies the layer's archive on the pipe. Replies with [`Usage`].
     Unpack { owners: Owners, most: Usage },
     /// The same for the changes of an exported sandbox, where a character device removes its path and any name is plain.
-    Restore { owners: Owners, most: Usage },
+    Restore { owners: Owners, most: Usage, protected: Vec<PathBuf> },
     /// Applies the JSON list of [`Fitting`]s on the pipe. Replies with the uid and gid of `user`, if it has any.
     Fit { owners: Owners, user: String },
     /// Writes what a `COPY` names to the pipe, as a selection. With `unpacks`, archives are marked as such.
@@ -44,7 +44,9 @@ pub struct Usage {
 pub fn perform(task: &str, pipe: File) -> io::Result<String> {
     Ok(match serde_json::from_str(task)? {
         Task::Unpack { owners, most } => serde_json::to_string(&unpack::layer(pipe, owners, most)?)?,
-        Task::Restore { owners, most } => serde_json::to_string(&unpack::changes(pipe, owners, most)?)?,
+        Task::Restore { owners, most, protected } => {
+            serde_json::to_string(&unpack::changes(pipe, owners, most, &protected)?)?
+        }
         Task::Place { owners, most, place } => serde_json::to_string(&place.apply(pipe, owners, most)?)?,
         Task::Select { owners, sources, unpacks } => {
             serde_json::to_string(&select::write(&sources, unpacks, owners, pipe)?)?

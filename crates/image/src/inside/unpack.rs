@@ -42,17 +42,35 @@ pub fn layer(archive: impl Read, owners: Owners, most: Usage) -> io::Result<Usag
     unpack(archive, owners, most, Unpacker::apply)
 }
 
-pub fn changes(archive: impl Read, owners: Owners, most: Usage) -> io::Result<Usage> {
-    unpack(archive, owners, most, |unpacker, path, entry| match entry.kind() {
-        _ if path.parent().is_none() => Ok(()),
-        EntryType::Char => unpacker.charge(1, 0).and_then(|()| remove(path)),
-        _ => unpacker.write(path, entry, absolute),
+/// Nothing at or below the `protected` paths is changed, and no link gives what was there before another name.
+pub fn changes(archive: impl Read, owners: Owners, most: Usage, protected: &[PathBuf]) -> io::Result<Usage> {
+    let is_direct =
+        |path: &Path| path.parent().is_some_and(|folder| folder.canonicalize().is_ok_and(|real| real == folder));
+    unpack(archive, owners, most, |unpacker, path, entry| {
+        let source = entry.link.as_deref().filter(|_| entry.kind() == EntryType::Link).map(absolute);
+        let is_own = |source: PathBuf| is_direct(&source) && unpacker.has_written(&source);
+        match entry.kind() {
+            EntryType::Directory if path.parent().is_none() || protected.iter().any(|it| path.starts_with(it)) => {
+                Ok(())
+            }
+            kind if !kind.is_dir() && protected.iter().any(|it| path.starts_with(it) || it.starts_with(path)) => {
+                Err(io::Error::other("the policy protects that path, or something is mounted there"))
+            }
+            _ if !is_direct(path) || !source.is_none_or(is_own) => {
+                Err(io::Error::other("it leads to what the archive does not have"))
+            }
+            EntryType::Char => unpacker.charge(1, 0).and_then(|()| remove(path)),
+            _ => unpacker.write(path, entry, absolute),
+        }
     })
 }
 
-type Apply = fn(&mut Unpacker, &Path, &mut Entry) -> io::Result<()>;
-
-fn unpack(archive: impl Read, owners: Owners, most: Usage, apply: Apply) -> io::Result<Usage> {
+fn unpack(
+    archive: impl Read,
+    owners: Owners,
+    most: Usage,
+    apply: impl Fn(&mut Unpacker, &Path, &mut Entry) -> io::Result<()>,
+) -> io::Result<Usage> {
     let mut unpacker = Unpacker { owners, most, ..Unpacker::default() };
     each_entry(BufReader::with_capacity(1 << 18, archive), identity, |entry| {
         let path = absolute(&entry.path);
@@ -150,9 +168,13 @@ impl Unpacker {
         }
     }
 
+    fn has_written(&self, path: &Path) -> bool {
+        self.written.contains(&self.written.hasher().hash_one(path))
+    }
+
     fn hide(&self, mut paths: Vec<PathBuf>) -> io::Result<()> {
         while let Some(path) = paths.pop() {
-            if !self.written.contains(&self.written.hasher().hash_one(path.as_path())) {
+            if !self.has_written(&path) {
                 remove(&path)?;
             } else if !path.is_symlink() {
                 paths.extend(children(&path)?);

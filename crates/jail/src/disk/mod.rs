@@ -34,6 +34,8 @@ const SHUTDOWN_WITHOUT_FLUSH: u32 = 2;
 /// With less in use than this, flushing is quick, and is not worth the alerts that a shutdown puts in the kernel's log.
 const WORTH_SKIPPING_FLUSH: u64 = 32 << 20;
 
+const LETTING_GO: Duration = Duration::from_secs(10);
+
 /// A mounted disk, in no mount table. The kernel unmounts and detaches it when this and the sandbox are both gone.
 #[derive(Debug)]
 pub struct Disk {
@@ -109,14 +111,25 @@ impl Disk {
         Ok(disk)
     }
 
-    /// Gets at a disk that is in use, by a second mount of the same filesystem.
-    pub fn adopt(image: &Image) -> io::Result<Self> {
-        Self::mount(image, &image.device()?)
+    /// Gets at the disk if it is in use, by a second mount of the same filesystem. Only its lock says that it is not.
+    pub fn adopt(image: &Image) -> io::Result<Option<Self>> {
+        let began = Instant::now();
+        loop {
+            match image.open()?.try_lock_shared() {
+                Err(fs::TryLockError::WouldBlock) => {}
+                unused => return unused.map(|()| None).map_err(Into::into),
+            }
+            match image.device().and_then(|device| Self::mount(image, &device)) {
+                // Its last user may be just letting go.
+                Err(_) if began.elapsed() < LETTING_GO => std::thread::sleep(Duration::from_millis(1)),
+                mounted => return mounted.map(Some),
+            }
+        }
     }
 
     /// Whether or not it is in use. Two calls for one image must not overlap.
     pub fn reach(image: &Image) -> io::Result<Self> {
-        Self::adopt(image).or_else(|_| Self::open(image))
+        Self::adopt(image)?.map_or_else(|| Self::open(image), Ok)
     }
 
     /// Its top folder, for as long as this exists.
@@ -200,7 +213,12 @@ impl AsFd for Disk {
 fn mount(kind: &str, device: &LoopDevice, flags: &[&str]) -> io::Result<OwnedFd> {
     let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     fsconfig_set_string(&context, "source", device.path())?;
-    flags.iter().try_for_each(|flag| fsconfig_set_flag(&context, *flag))?;
+    for option in flags {
+        option.split_once('=').map_or_else(
+            || fsconfig_set_flag(&context, *option),
+            |(key, value)| fsconfig_set_string(&context, key, value),
+        )?;
+    }
     fsconfig_create(&context)?;
     Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_NODEV)?)
 }

@@ -111,7 +111,7 @@ impl Shelf {
             let image = Image::of(dir);
             // Running sandboxes keep it mounted from one server to the next.
             let device = image.device().or_else(|_| image.attach(image.open()?))?;
-            mount("xfs", &device, &["discard", "nouuid"])
+            mount("xfs", &device, &["discard", "nouuid", "logbsize=256k"])
         };
         if dir.try_exists()? {
             return mount(&dir).map(Some);
@@ -141,7 +141,7 @@ impl Shelf {
 fn format(dir: &Path, size: u64) -> io::Result<()> {
     let image = Image::of(dir);
     fs::create_dir(dir).and_then(|()| File::create_new(&image.path)?.set_len(size))?;
-    let options = ["-q", "-K", "-m", "reflink=1", "-s", "size=4096", "-l", "size=64m", "-d", "agcount=16"];
+    let options = ["-q", "-K", "-m", "reflink=1,rmapbt=0", "-s", "size=4096", "-l", "size=64m", "-d", "agcount=16"];
     match tool("mkfs.xfs").args(options).arg(&image.path).output()?.status.success() {
         true => image.flush(),
         false => Err(io::Error::other("mkfs.xfs failed")),

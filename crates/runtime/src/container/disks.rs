@@ -25,8 +25,8 @@ impl Container {
         Ok(image.exists()?.then_some(image))
     }
 
-    pub(super) fn mounted(&self, dir: &Path) -> Option<Disk> {
-        Disk::adopt(&self.stored(dir).ok()??).ok()
+    pub(super) fn mounted(&self, dir: &Path) -> io::Result<Option<Disk>> {
+        self.stored(dir)?.map_or(Ok(None), |image| Disk::adopt(&image))
     }
 
     pub(super) fn provide_disk(&self, dir: &Path, mib: u64) -> io::Result<Option<Disk>> {
@@ -62,9 +62,9 @@ impl Disks for Container {
             return self.spawner.copy_tree(from.join(FOLDER), to.join(FOLDER));
         }
         let copy = || self.shelf.copy(&self.shelf.image(from)?, &self.shelf.image(to)?);
-        let Some(disk) = self.mounted(from) else { return copy() };
+        let Some(disk) = self.mounted(from)? else { return copy() };
         let copied = disk.freeze().and_then(|()| copy());
-        disk.thaw().and(copied)
+        disk.thaw().or_else(|_| disk.thaw()).and(copied)
     }
 
     fn move_disk(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -81,7 +81,7 @@ impl Disks for Container {
 
     fn disk_bytes(&self, dir: &Path) -> io::Result<u64> {
         match self.stored(dir)? {
-            Some(image) => Ok(image.stored_bytes()? + Disk::adopt(&image).map_or(Ok(0), |it| it.unwritten_bytes())?),
+            Some(image) => Ok(image.stored_bytes()? + Disk::adopt(&image)?.map_or(Ok(0), |it| it.unwritten_bytes())?),
             None => self.spawner.measure_tree(dir.join(FOLDER)),
         }
     }

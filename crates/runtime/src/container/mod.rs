@@ -148,10 +148,11 @@ impl Container {
         };
         let Some(running) = running else {
             // A disk that was left frozen stays mounted, even when nothing else is left.
-            let _ = self.mounted(dir).map(|disk| disk.thaw());
+            self.mounted(dir).iter().flatten().try_for_each(Disk::thaw)?;
             return cgroup.workload().thaw().and_then(|()| cgroup.remove());
         };
         running.process.kill()?;
+        let _ = running.disks.first().map(Disk::thaw);
         cgroup.workload().thaw()?;
         if let Some(disk) = running.disks.first().filter(|_| fate == Fate::Removed) {
             // Failing only makes the unmount slower.
@@ -173,10 +174,10 @@ impl Container {
             _ => None,
         };
         let (cgroup, volumes) = record.map(|record| (record.cgroup, record.volumes)).unwrap_or_default();
-        let mut disks = Vec::from_iter(self.mounted(dir));
+        let mut disks = Vec::from_iter(self.mounted(dir).ok().flatten());
         // The last server may have ended during a snapshot.
         if disks.first().map(Disk::thaw).is_some() {
-            disks.extend(volumes.iter().filter_map(|volume| Disk::adopt(&Image::of(volume)).ok()));
+            disks.extend(volumes.iter().filter_map(|volume| Disk::adopt(&Image::of(volume)).ok()?));
         }
         Ok(Some(Running { dir: dir.into(), process, disks, cgroup, _range: range }))
     }

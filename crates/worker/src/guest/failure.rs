@@ -8,7 +8,7 @@ pub fn ended(id: &SandboxId) -> Error {
     Error::new(
         Code::SandboxNotRunning,
         format!("sandbox {id} ended during the request"),
-        "it was deleted, reached its `ttl_s`, or failed; see `stockade ls`",
+        "it was stopped, restored or deleted, reached its `ttl_s`, or failed; see `stockade ls`",
     )
 }
 

@@ -33,7 +33,7 @@ use stockade_api::{Offsets, Outcome, Process, TerminalSize};
 use stockade_egress::{Authority, Outside, Overseer, Surroundings};
 use stockade_policy::{Grant, Sources};
 use stockade_runtime::{Container, OutputLimits, Runtime};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::gpus::Gpus;
 use crate::guest::Guest;
@@ -45,6 +45,9 @@ use crate::{Blueprint, ByteStream, Cell, Command, Connection, Content, Events, F
 use crate::{GpuSettings, ImageStore, Launch, Startup, Upload, Warm, Worker, blocking, space};
 
 const REPORT_TRAFFIC_EVERY: Duration = Duration::from_secs(1);
+
+/// Each has a copy of a disk.
+const EXPORTS_AT_ONCE: usize = 16;
 
 pub struct Settings {
     /// How many sandboxes wait, started, for a create with `pool_limits` and no workspace.
@@ -74,6 +77,7 @@ pub struct LocalWorker {
     images: Arc<Images>,
     sandboxes: Arc<Sandboxes>,
     snapshots: Mutex<HashMap<SnapshotId, Arc<storage::Snapshot>>>,
+    exports: Arc<Semaphore>,
     packages: PackageTools,
     outside: Arc<Outside>,
     authority: Arc<Authority>,
@@ -128,6 +132,7 @@ impl LocalWorker {
             images: images.into(),
             sandboxes: Arc::default(),
             snapshots: Mutex::default(),
+            exports: Semaphore::new(EXPORTS_AT_ONCE).into(),
             packages: PackageTools::new(Arc::new(fetch)),
             outside: settings.outside,
             authority: settings.authority.into(),

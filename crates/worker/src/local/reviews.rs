@@ -73,19 +73,20 @@ impl LocalWorker {
     }
 
     /// See [`stockade_changes::Found::stamp`].
-    async fn stamp(&self, sandbox: &Sandbox) -> Result<String> {
+    async fn stamp(&self, sandbox: &Sandbox, path: &str) -> Result<String> {
         let _turn = sandbox.disk_turn.lock().await;
-        let task = text(&self.task(sandbox, Goal::Stamp(WORKSPACE_PATH.into()))?)?;
-        let is_stopped = sandbox.instance.link().is_none();
+        let task = text(&self.task(sandbox, Goal::Stamp(path.into()))?)?;
+        let is_workspace = path == WORKSPACE_PATH && sandbox.blueprint.workspace.is_some();
+        let is_kept = is_workspace && sandbox.instance.link().is_none();
         let stamp = sandbox.instance.with_factory(move |factory, dir| {
-            if let Some(kept) = fs::read_link(dir.join(STAMP)).ok().filter(|_| is_stopped) {
+            if let Some(kept) = fs::read_link(dir.join(STAMP)).ok().filter(|_| is_kept) {
                 return Ok(kept.to_string_lossy().trim_start_matches('=').into());
             }
-            let stamp = match factory.runtime.workspace_changed(dir)? {
+            let stamp = match !is_workspace || factory.runtime.workspace_changed(dir)? {
                 true => factory.runtime.read_disk(dir, task, fs::File::open("/dev/null")?.into())?,
                 false => String::new(),
             };
-            let _ = is_stopped.then(|| std::os::unix::fs::symlink(format!("={stamp}"), dir.join(STAMP)));
+            let _ = is_kept.then(|| std::os::unix::fs::symlink(format!("={stamp}"), dir.join(STAMP)));
             Ok(stamp)
         });
         stamp.await?.map_err(|error| unreadable("read the workspace", &error))
@@ -102,7 +103,7 @@ impl LocalWorker {
 impl Reviews for LocalWorker {
     async fn awaits_review(&self, id: &SandboxId) -> bool {
         let Some(sandbox) = self.find(id).ok().filter(|it| it.blueprint.workspace.is_some()) else { return false };
-        let Ok(stamp) = self.stamp(&sandbox).await else { return true };
+        let Ok(stamp) = self.stamp(&sandbox, WORKSPACE_PATH).await else { return true };
         let folder = Folder::of(&sandbox.instance.dir, id);
         !stamp.is_empty() && blocking(move || folder.promoted_stamp()).await.flatten().ok() != Some(stamp)
     }
@@ -125,8 +126,7 @@ impl Reviews for LocalWorker {
 
     async fn find_review(&self, id: &SandboxId, hash: &str) -> Result<Review> {
         let (sandbox, Stored { review, found, .. }) = self.stored(id, hash).await?;
-        let is_of_workspace = review.path == WORKSPACE_PATH && sandbox.blueprint.workspace.is_some();
-        Ok(Review { outdated: is_of_workspace && self.stamp(&sandbox).await.ok() != Some(found.stamp), ..review })
+        Ok(Review { outdated: self.stamp(&sandbox, &review.path).await.ok() != Some(found.stamp), ..review })
     }
 
     async fn patch(&self, id: &SandboxId, hash: &str) -> Result<ByteStream> {

@@ -1,14 +1,15 @@
 //! Exports and imports sandboxes. What travels is their files, never a disk image, which no kernel should be made to mount.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, slice};
 
-use stockade_api::{Code, Error, Result, SandboxId, SnapshotId};
-use stockade_archive::{Source, TRAILER};
+use stockade_api::{Code, Error, Result, SandboxId, SnapshotId, WORKSPACE_PATH};
+use stockade_archive::TRAILER;
 use stockade_changes::{Goal, Seen, Stack, Task};
 use stockade_image::inside::{self, Owners, Usage};
+use stockade_policy::Files;
 use stockade_runtime::Runtime;
 
 use super::instance::{Factory, Fittings};
@@ -65,11 +66,25 @@ impl LocalWorker {
                 sandbox.parts.image.as_ref().map_or(Seen::All(1000, 1000), |it| Seen::All(it.ids.0, it.ids.1))
             }
         };
-        let whole = self.task(&sandbox, Goal::Export(seen))?;
+        let full = |_| Error::new(Code::ServerFull, "too many exports are under way", "retry shortly");
+        let (mut whole, turn) =
+            (self.task(&sandbox, Goal::Rehearse)?, self.exports.clone().try_acquire_owned().map_err(full)?);
         let bytes = self.snapshot(id, &snapshot, Purpose::OneCopy).await?;
         // An instance with no owner goes at the next start, whatever happens.
         let copy = self.instance_from(&snapshot).await;
         let (copy, runtime) = (self.delete_snapshot(&snapshot).await.and(copy)?, self.factory.runtime.clone());
+        whole.most_bytes = whole.most_bytes.max(2 * bytes);
+        // Once the reply has begun, there is no way left to say why it fails.
+        let rehearsal = reviews::text(&whole)?;
+        let rehearse = copy.with_factory(|factory, dir| {
+            factory.runtime.read_disk(dir, rehearsal, fs::File::open("/dev/null")?.into())
+        });
+        if let Err(error) =
+            rehearse.await.and_then(|it| it.map_err(|error| reviews::unreadable("export the sandbox", &error)))
+        {
+            copy.discard().await;
+            return Err(error);
+        }
         let parts = sandbox.parts.clone();
         Ok(stream_of(move |output| {
             let task = |stack: &Stack, most_bytes| Task {
@@ -87,27 +102,18 @@ impl LocalWorker {
                     let stack = Stack { at: "/".into(), upper: None, lower: image.layers[1..].into() };
                     send(&*runtime, &copy.dir, &task(&stack, u64::MAX), IMAGE, &mut bundle)?;
                 }
-                if let Some(files) = parts.workspace.as_ref().map(|layer| layer.files()) {
-                    let (packed, sent) = piped(
-                        |pipe| Source::new(&files, ".".as_ref())?.pack(pipe),
-                        |pipe| bundle.section(WORKSPACE, pipe),
-                    )?;
-                    sent.and(packed).map_err(Error::internal)?;
+                if let Some(layer) = &parts.workspace {
+                    let stack = Stack { at: WORKSPACE_PATH.into(), upper: None, lower: vec![layer.files()] };
+                    send(&*runtime, &copy.dir, &task(&stack, u64::MAX), WORKSPACE, &mut bundle)?;
                 }
                 for stack in &whole.stacks {
                     let name = stack.upper.iter().flatten().next().unwrap_or_default().to_string_lossy();
-                    send(
-                        &*runtime,
-                        &copy.dir,
-                        &task(stack, whole.most_bytes.max(2 * bytes)),
-                        &changes_of(&name),
-                        &mut bundle,
-                    )?;
+                    send(&*runtime, &copy.dir, &task(stack, whole.most_bytes), &changes_of(&name), &mut bundle)?;
                 }
                 bundle.finish().map_err(Error::internal)
             };
             let written = write();
-            let _ = runtime.remove(&copy.dir, None);
+            let _ = (runtime.remove(&copy.dir, None), turn);
             written.inspect_err(|error| tracing::warn!(%error, "an export has ended early"))
         }))
     }
@@ -124,6 +130,10 @@ impl LocalWorker {
         let mut arrival = Arrival {
             parts: Parts { image: self.image(&blueprint).await?, workspace: None },
             arrived: Arrived::default(),
+            protected: {
+                let Files { read_only, hidden } = blueprint.grant.files();
+                read_only.into_iter().chain(hidden).map(PathBuf::from).collect()
+            },
             factory: self.factory.clone(),
             images: self.images.clone(),
             workspaces: self.workspaces.clone(),
@@ -153,6 +163,8 @@ impl LocalWorker {
 struct Arrival {
     parts: Parts,
     arrived: Arrived,
+    /// By its policy.
+    protected: Vec<PathBuf>,
     factory: Arc<Factory>,
     images: Arc<Images>,
     workspaces: Arc<Workspaces>,
@@ -197,9 +209,18 @@ impl Arrival {
                     let Some(overlay) = overlays.iter().find(|it| changes_of(&it.name) == section) else {
                         return refuse(format!("its template here has no place for {section:.80}"));
                     };
+                    let mount_points =
+                        overlays.iter().skip(1).map(|it| &*it.name).chain(["proc", "sys", "dev"]).filter(|_| is_root);
+                    let top = Path::new("/").join(if is_root { "" } else { &overlay.name });
+                    let below = self.protected.iter().filter_map(|path| {
+                        path.strip_prefix(&top).ok().or(top.starts_with(path).then_some("".as_ref()))
+                    });
+                    let protected =
+                        below.chain(mount_points.map(Path::new)).map(|path| Path::new("/").join(path)).collect();
                     let most = Usage { bytes: disk_mib << 20, entries: u64::MAX };
-                    let task = serde_json::to_string(&inside::Task::Restore { owners: self.images.owners, most })
-                        .map_err(Error::internal)?;
+                    let task =
+                        serde_json::to_string(&inside::Task::Restore { owners: self.images.owners, most, protected })
+                            .map_err(Error::internal)?;
                     let apply = |pipe: io::PipeReader| {
                         self.factory.runtime.write_disk(dir, disk_mib, overlay, task, pipe.into())
                     };
