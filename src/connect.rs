@@ -8,7 +8,7 @@ use stockade_client::{Client, LocalServer, default_data_dir};
 
 pub const VARIABLES: &str = "\
 Environment:
-  STOCKADE_URL       The server. Unset, a local one is started on demand
+  STOCKADE_URL       The server: http://, https:// or ssh://HOST. Unset, a local one is started on demand
   STOCKADE_API_KEY   The key. For `serve`, the administrator's
   STOCKADE_DATA_DIR  All state. By default the XDG data folder, or /var/lib/stockade for root";
 
@@ -31,13 +31,15 @@ pub fn client() -> Result<Client> {
     let key = variable("STOCKADE_API_KEY");
     match variable("STOCKADE_URL") {
         Some(url) => Client::remote(&url, key.as_deref()),
-        None => {
-            let program = cfg!(feature = "server").then(this_program).transpose()?;
-            #[cfg(feature = "server")]
-            let needs_variable = stockade_server::is_network_variable;
-            #[cfg(not(feature = "server"))]
-            let needs_variable = |_: &str| false;
-            Client::local(LocalServer { data_dir: data_dir()?, program, needs_variable }, key.as_deref())
-        }
+        None => Client::local(local_server()?, key.as_deref()),
     }
+}
+
+pub fn local_server() -> Result<LocalServer> {
+    let program = cfg!(feature = "server").then(this_program).transpose()?;
+    #[cfg(feature = "server")]
+    let needs_variable = stockade_server::is_network_variable;
+    #[cfg(not(feature = "server"))]
+    let needs_variable = |_: &str| false;
+    Ok(LocalServer { data_dir: data_dir()?, program, needs_variable })
 }

@@ -8,6 +8,7 @@ mod completions;
 mod cp;
 mod create;
 mod deny;
+mod dial;
 mod diff;
 #[cfg(feature = "server")]
 mod doctor;
@@ -38,6 +39,7 @@ mod snapshot;
 mod state;
 mod stdin;
 mod template;
+mod upload;
 mod url;
 mod volume;
 mod wait;
@@ -107,6 +109,8 @@ pub enum Command {
     Cp(cp::Args),
     /// Read, write, edit, list, search, move, remove and watch a sandbox's files
     File(file::Args),
+    /// Upload a folder as a workspace, and print its id
+    Upload(upload::Args),
     /// Print a signed URL for a port in a sandbox
     Url(url::Args),
     /// Make a sandbox's TCP port reachable on this machine
@@ -129,6 +133,8 @@ pub enum Command {
     /// Make, list and revoke API keys
     #[command(subcommand)]
     Key(key::Args),
+    /// Join standard input and output to the local server
+    Dial(dial::Args),
     /// Run the server in the foreground
     #[cfg(feature = "server")]
     Serve(serve::Args),
@@ -159,6 +165,8 @@ impl Command {
             Self::Kill(args) => as_client(args.execute()).map(success),
             Self::Cp(args) => as_client(args.execute()),
             Self::File(args) => as_client(args.execute()),
+            Self::Upload(args) => as_client(args.execute()).map(success),
+            Self::Dial(args) => as_client(args.execute()).map(success),
             Self::Url(args) => as_client(args.execute()).map(success),
             Self::Forward(args) => as_client(args.execute()).map(success),
             Self::Ls(args) => as_client(args.execute()).map(success),

@@ -10,6 +10,7 @@ mod local;
 mod policies;
 mod processes;
 mod promotion;
+mod ssh;
 mod templates;
 mod transport;
 mod workspace;
@@ -41,7 +42,7 @@ fn sandbox_path(reference: &str) -> String {
 }
 
 impl Client {
-    /// For the server at an `http://` or `https://` URL.
+    /// For the server at an `http://`, `https://` or `ssh://` URL.
     pub fn remote(url: &str, key: Option<&str>) -> Result<Self> {
         Transport::remote(url, key).map(Arc::new).map(Self)
     }

@@ -40,6 +40,14 @@ pub(crate) fn xdg_folder(variable: &str, below_home: &str) -> Option<PathBuf> {
 }
 
 impl LocalServer {
+    /// A connection on which nothing has been said yet.
+    pub async fn open(&self) -> Result<UnixStream> {
+        // The server stays for the first while the second is made.
+        let _first = self.connect(false, crate::transport::greet).await?;
+        let stream = self.dial().await.map_err(|_| self.no_server("has ended"))?;
+        self.check_peer(&stream).map(|()| stream)
+    }
+
     /// Connects, and has `greet` make sure that the server answers.
     ///
     /// Any number of clients may do this at once. A server takes the data directory's lock before anything else, so

@@ -1,4 +1,4 @@
-//! HTTP/1.1 to one server, over its local socket, TCP or TLS. Proxy variables are not read.
+//! HTTP/1.1 to one server, over its local socket, SSH, TCP or TLS. Proxy variables are not read.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -27,7 +27,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
-use crate::LocalServer;
+use crate::{LocalServer, ssh};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Well inside the time after which a server closes an idle connection.
@@ -46,6 +46,7 @@ pub struct Transport {
 
 enum Endpoint {
     Local(LocalServer),
+    Ssh(ssh::Destination),
     Network { host: String, port: u16, tls: Option<TlsConnector> },
 }
 
@@ -77,8 +78,15 @@ impl Transport {
     }
 
     pub fn remote(url: &str, key: Option<&str>) -> Result<Self> {
-        let bad =
-            || Error::invalid("STOCKADE_URL is not an http:// or https:// URL", "write it like http://127.0.0.1:7700");
+        if let Some(destination) = ssh::Destination::parse(url.trim()) {
+            return Self::new(Endpoint::Ssh(destination?), "localhost", "", key);
+        }
+        let bad = || {
+            Error::invalid(
+                "STOCKADE_URL is not an http://, https:// or ssh:// URL",
+                "write it like http://127.0.0.1:7700",
+            )
+        };
         let url: Uri = url.trim().parse().map_err(|_| bad())?;
         let (default_port, tls) = match url.scheme_str() {
             Some("http") => (80, None),
@@ -111,6 +119,7 @@ impl Transport {
     pub fn identity(&self) -> String {
         let place = match &self.endpoint {
             Endpoint::Local(server) => server.data_dir.display().to_string(),
+            Endpoint::Ssh(destination) => destination.0.clone(),
             Endpoint::Network { .. } => format!("{}{}", self.authority, self.prefix),
         };
         format!("{place} {:?}", self.authorization)
@@ -180,6 +189,9 @@ impl Transport {
                 let connection = server.connect(self.has_connected.load(Ordering::Relaxed), greet).await;
                 connection.inspect(|_| self.has_connected.store(true, Ordering::Relaxed))
             }
+            Endpoint::Ssh(destination) => {
+                async { greet(destination.dial()?).await }.await.map_err(|error| destination.unreachable(&error))
+            }
             Endpoint::Network { host, port, tls } => {
                 let connect = tokio::time::timeout(CONNECT_TIMEOUT, connect(host, *port, tls.as_ref()));
                 connect.await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
@@ -215,7 +227,7 @@ async fn handshake(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static)
 }
 
 /// A local server may be just ending for lack of work. Once it has answered on a connection, it stays for it.
-async fn greet(stream: tokio::net::UnixStream) -> io::Result<Connection> {
+pub(crate) async fn greet(stream: tokio::net::UnixStream) -> io::Result<Connection> {
     let mut connection = handshake(stream).await?;
     let request = Request::get("/healthz").header(HOST, "localhost").body(Body::empty().1).map_err(io::Error::other)?;
     let exchange = async {
