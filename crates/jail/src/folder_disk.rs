@@ -124,9 +124,12 @@ impl Copier<'_> {
 }
 
 fn copy_attributes(from: &Path, to: &Path) -> io::Result<()> {
-    let mut names = vec![0; rustix::fs::listxattr(from, &mut [0; 0][..]).unwrap_or(0)];
-    let length = if names.is_empty() { 0 } else { rustix::fs::listxattr(from, &mut names[..])? };
-    for name in names[..length].split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
+    let mut names = Vec::with_capacity(64 * 1024);
+    match rustix::fs::listxattr(from, rustix::buffer::spare_capacity(&mut names)) {
+        Err(Errno::NOTSUP) => return Ok(()),
+        listed => listed?,
+    };
+    for name in names.split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
         let mut value = vec![0; 64 * 1024];
         let length = rustix::fs::getxattr(from, name, &mut value[..])?;
         match rustix::fs::setxattr(to, name, &value[..length], XattrFlags::empty()) {
