@@ -1,0 +1,1 @@
+"""Starts commands, follows their output, and makes results of it."""

@@ -1,0 +1,1 @@
+"""The groups of routes that a client has as attributes."""

@@ -1,0 +1,1 @@
+"""Reaches a server, and carries requests and replies."""

@@ -1,0 +1,47 @@
+"""Runs the `stockade` command, which has the rules for starting, uploading and promoting."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+
+from .._errors import StockadeError, invalid
+from .runtime import Runtime
+from .settings import Settings
+
+
+def program() -> str:
+    if found := shutil.which("stockade"):
+        return found
+    raise StockadeError(
+        "cli_not_installed",
+        "this needs the `stockade` command, which is not on PATH",
+        "install it with `cargo install --path .` in Stockade's checkout",
+    )
+
+
+async def run_cli(
+    runtime: Runtime, settings: Settings, command: str, *operands: str, **flags: object
+) -> bytes:
+    """Gives what it printed. A flag is left out if None, bare if True, and repeated for a list."""
+    argv = [program(), command]
+    for name, value in flags.items():
+        if value is True:
+            argv.append(f"--{name}")
+        elif isinstance(value, (str, os.PathLike)):
+            argv.append(f"--{name}={os.fspath(value)}")
+        elif isinstance(value, Sequence):
+            argv += [f"--{name}={one}" for one in value]
+    argv += ["--", *operands]
+    if any("\0" in argument for argument in argv):
+        raise invalid("an argument has a NUL character", "check the paths")
+    ended = await runtime.run(argv, settings.environment())
+    if ended.returncode == 0:
+        return ended.stdout
+    said = ended.stderr.decode(errors="replace")
+    if told := re.search(r"(?:.*\n)?stockade: (.*)\n  hint: (.*)\n$", said, re.DOTALL):
+        raise StockadeError("cli_failed", told[1], told[2])
+    message = said.strip() or f"`stockade {command}` exited with {ended.returncode}"
+    raise StockadeError("cli_failed", message, "run `stockade doctor`")
