@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Generator
 
-from typing_extensions import assert_type
-
 from stockade import AsyncClient, AsyncProcess, AsyncSandbox, Client, Process, Sandbox, Tools
 from stockade.types import Event, FileEntry, Result, ToolResult
+from typing_extensions import assert_type
 
 
 def blocking() -> None:

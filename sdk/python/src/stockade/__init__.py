@@ -2,9 +2,35 @@
 
 from . import types
 from ._async import AsyncClient, AsyncSandbox
-from ._errors import CapacityError, CommandError, ConflictError, InvalidRequestError, NotFoundError, PermissionDeniedError, StockadeError, UnreachableError
+from ._errors import (
+    CapacityError,
+    CommandError,
+    ConflictError,
+    InvalidRequestError,
+    NotFoundError,
+    PermissionDeniedError,
+    StockadeError,
+    UnreachableError,
+)
 from ._processes import AsyncProcess, Process
 from ._sync import Client, Sandbox
 from ._tools.tools import Tools
 
-__all__ = ["AsyncClient", "AsyncProcess", "AsyncSandbox", "CapacityError", "Client", "CommandError", "ConflictError", "InvalidRequestError", "NotFoundError", "PermissionDeniedError", "Process", "Sandbox", "StockadeError", "Tools", "UnreachableError", "types"]
+__all__ = [
+    "AsyncClient",
+    "AsyncProcess",
+    "AsyncSandbox",
+    "CapacityError",
+    "Client",
+    "CommandError",
+    "ConflictError",
+    "InvalidRequestError",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "Process",
+    "Sandbox",
+    "StockadeError",
+    "Tools",
+    "UnreachableError",
+    "types",
+]

@@ -85,7 +85,9 @@ class BaseClient(Linked[Mode], Generic[Mode, Kind]):
     ) -> Upload:
         """Uploads all of a tar archive. With `base`, that has only the changes since."""
         query = {"base": upload_id(base), "disk_mib": disk_mib, "project": project}
-        return await self._link.fetch(Upload, Request("POST", "/workspaces", query, content=archive))
+        return await self._link.fetch(
+            Upload, Request("POST", "/workspaces", query, content=archive)
+        )
 
     @streaming
     async def events(self) -> AsyncGenerator[Approval | Expiring, None]:

@@ -155,7 +155,9 @@ class Files(Linked[Mode]):
     async def _copy(self, source: str, destination: str, user: str | None) -> None:
         await run_cli(self._link.runtime, self._link.settings, "cp", source, destination, user=user)
 
-    def _at(self, method: str, action: str, path: Path, user: str | None, **more: object) -> Request:
+    def _at(
+        self, method: str, action: str, path: Path, user: str | None, **more: object
+    ) -> Request:
         files = route("/sandboxes/{}/files", self._sandbox)
         return Request(method, files + action, {"path": path, "user": user, **more})
 

@@ -22,8 +22,21 @@ from ._modes import Mode, operation, streaming
 from ._processes import BaseProcess, Processes
 from ._tunnel import Tunnel
 from .types import (
-    Command, CommandOptions, Content, Event, ExecOptions, IdentityToken, PolicyOptions, ProcessInfo,
-    Promotion, Restored, Result, Review, SandboxInfo, SignedUrl, Snapshot,
+    Command,
+    CommandOptions,
+    Content,
+    Event,
+    ExecOptions,
+    IdentityToken,
+    PolicyOptions,
+    ProcessInfo,
+    Promotion,
+    Restored,
+    Result,
+    Review,
+    SandboxInfo,
+    SignedUrl,
+    Snapshot,
 )
 
 Kind = TypeVar("Kind", bound=Handle[Any])
@@ -157,7 +170,9 @@ class BaseSandbox(Handle[Mode], Generic[Mode, Kind]):
     ) -> list[Kind]:
         """New sandboxes with this one's files. They are cleaned up as created ones are."""
         request = self._post("/fork", {**policy, "count": count, "name": name, "labels": labels})
-        forks: list[Any] = [self._sibling(it) for it in await self._link.fetch_all(SandboxInfo, request)]
+        forks: list[Any] = [
+            self._sibling(it) for it in await self._link.fetch_all(SandboxInfo, request)
+        ]
         return forks
 
     @streaming

@@ -32,6 +32,8 @@ async def with_upload(link: Link, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def upload_id(upload: object) -> str | None:
-    if upload is None or isinstance(upload, Upload):
-        return upload and upload.id
+    if upload is None:
+        return None
+    if isinstance(upload, Upload):
+        return upload.id
     raise invalid(f"a {type(upload).__name__} is not an upload", "`Client.upload` makes one")

@@ -91,7 +91,9 @@ class _Feeder:
 
     async def _feed(self, path: str, content: Content) -> None:
         try:
-            await self._link.call(Request("POST", f"{path}/stdin", {"close": True}, content=content))
+            await self._link.call(
+                Request("POST", f"{path}/stdin", {"close": True}, content=content)
+            )
         except Exception as error:
             unwanted = ("process_ended", "stdin_closed", "sandbox_not_found")
             if not (isinstance(error, StockadeError) and error.code in unwanted):

@@ -22,7 +22,7 @@ RETRY_S = 0.1
 
 _Stream = Literal["stdout", "stderr"]
 _STREAMS: tuple[_Stream, ...] = ("stdout", "stderr")
-_PLAIN: dict[str, type[Event]] = {
+_PLAIN: dict[str, type[Any]] = {
     "denied": Denial,
     "approval": Approval,
     "result": RichResult,
@@ -129,4 +129,6 @@ class Follower:
             await self._link.runtime.sleep(RETRY_S)
             with suppress(UnreachableError):
                 return await self.attach(self.path)
-        raise unreachable(cut.message, f"it had started, as {self.path}, and may still run") from cut
+        raise unreachable(
+            cut.message, f"it had started, as {self.path}, and may still run"
+        ) from cut

@@ -22,10 +22,14 @@ async def gather(events: AsyncGenerator[Event, None], check: bool, max_bytes: in
                 size += len(event.data)
             else:
                 others.append(event)
-                size += sum(map(len, event.formats.values())) if isinstance(event, RichResult) else 0
+                size += (
+                    sum(map(len, event.formats.values())) if isinstance(event, RichResult) else 0
+                )
             if size > max_bytes:
                 hint = "raise `max_output_bytes`, or use `stream`, which has no limit"
-                raise StockadeError("output_too_large", f"the output is over {max_bytes} bytes", hint)
+                raise StockadeError(
+                    "output_too_large", f"the output is over {max_bytes} bytes", hint
+                )
     result = _assemble(b"".join(chunks["stdout"]), b"".join(chunks["stderr"]), others)
     if check and result.exit_code != 0:
         raise CommandError(result)

@@ -10,7 +10,16 @@ from typing_extensions import Unpack
 
 from .._link.request import Request, route
 from .._modes import Linked, Mode, operation
-from ..types import Approval, Explanation, IssuedKey, Key, KeyOptions, NamedPolicy, PolicyOptions, Secret
+from ..types import (
+    Approval,
+    Explanation,
+    IssuedKey,
+    Key,
+    KeyOptions,
+    NamedPolicy,
+    PolicyOptions,
+    Secret,
+)
 
 
 class Policies(Linked[Mode]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from typing_extensions import Unpack
 
@@ -13,11 +13,24 @@ from .._errors import lost
 from .._link.request import Request, route
 from .._modes import Linked, Mode, operation
 from .._uploads import upload_id
-from ..types import BuildLog, BuildStep, Content, Denial, Limits, PolicyOptions, Pruned, PullProgress, Template, TemplateEvent, TemplateSettings, Upload
+from ..types import (
+    BuildLog,
+    BuildStep,
+    Content,
+    Denial,
+    Limits,
+    PolicyOptions,
+    Pruned,
+    PullProgress,
+    Template,
+    TemplateEvent,
+    TemplateSettings,
+    Upload,
+)
 
 Progress: TypeAlias = Callable[[TemplateEvent], object]
 
-_EVENTS: dict[str, type[TemplateEvent]] = {
+_EVENTS: dict[str, type[Any]] = {
     "progress": PullProgress,
     "step": BuildStep,
     "log": BuildLog,
@@ -96,10 +109,16 @@ class Templates(Linked[Mode]):
     @operation
     async def prune(self, *, project: str | None = None) -> Pruned:
         """Removes cached images and build steps."""
-        return await self._link.fetch(Pruned, Request("POST", "/images/prune", {"project": project}))
+        return await self._link.fetch(
+            Pruned, Request("POST", "/images/prune", {"project": project})
+        )
 
     async def _make(
-        self, path: str, fields: Mapping[str, object], progress: Progress | None, project: str | None
+        self,
+        path: str,
+        fields: Mapping[str, object],
+        progress: Progress | None,
+        project: str | None,
     ) -> Template:
         request = Request("POST", path, {"project": project}, json=fields)
         async with await self._link.open(request) as reply:

@@ -51,7 +51,13 @@ class AwaitingRuntime(Runtime):
 
     def reader(self, response: httpx.Response) -> Callable[[], Awaitable[bytes | None]]:
         chunks = response.aiter_raw()
-        return lambda: anext(chunks, None)
+
+        async def read() -> bytes | None:
+            async for chunk in chunks:
+                return chunk
+            return None
+
+        return read
 
     async def settle(self, value: Any) -> Any:
         return await value

@@ -74,13 +74,17 @@ TOOLS = [
         "Get the state and output of a background command, or more of an output that was cut.",
         {"process": _PROCESS},
         {
-            "stdout_offset": Parameter(int, "The byte to start at. `next` has the one to go on from."),
+            "stdout_offset": Parameter(
+                int, "The byte to start at. `next` has the one to go on from."
+            ),
             "stderr_offset": Parameter(int, "The same for standard error."),
             "length": Parameter(int, "The most bytes to read of each. Up to 8000 come uncut."),
             "wait_s": Parameter(int, "First wait up to this many seconds for the command to end."),
         },
     ),
-    Tool(kill_process, "End a background command, with all that it started.", {"process": _PROCESS}),
+    Tool(
+        kill_process, "End a background command, with all that it started.", {"process": _PROCESS}
+    ),
     Tool(
         run_code,
         "Run Python or JavaScript in the sandbox, and get its output and the value of its last "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -18,8 +18,8 @@ MAX_ITEMS = 200
 
 async def read_file(link: Link, sandbox: str, given: dict[str, Any]) -> object:
     data = b""
-    async with aclosing(link.chunks(Request("GET", f"{sandbox}/files", given))) as chunks:
-        while len(data) <= BUDGET_BYTES and (chunk := await anext(chunks, None)) is not None:
+    async with await link.open(Request("GET", f"{sandbox}/files", given)) as reply:
+        while len(data) <= BUDGET_BYTES and (chunk := await reply.chunk()) is not None:
             data += chunk
     if len(data) <= BUDGET_BYTES:
         return {"content": _text(data, is_whole=True)}

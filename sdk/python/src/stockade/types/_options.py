@@ -53,6 +53,10 @@ class TemplateSettings(TypedDict, total=False):
     pool: int
 
 
+class _Variables(TypedDict, total=False):
+    env: Mapping[str, str] | None
+
+
 class PolicyOptions(TypedDict, total=False):
     policy: str | None
     """A stored policy's name, or the text of a policy file."""
@@ -60,14 +64,13 @@ class PolicyOptions(TypedDict, total=False):
     secrets: Sequence[str] | None
 
 
-class SandboxOptions(PolicyOptions, total=False):
+class SandboxOptions(PolicyOptions, _Variables, total=False):
     template: str | None
     tier: Tier | None
     name: str | None
     reuse: bool | None
     task: str | None
     tool: str | None
-    env: Mapping[str, str] | None
     labels: Mapping[str, str] | None
     limits: Limits | None
     gpus: int | None
@@ -81,9 +84,8 @@ class SandboxOptions(PolicyOptions, total=False):
     """A folder on this machine, or an earlier upload."""
 
 
-class ExecOptions(TypedDict, total=False):
+class ExecOptions(_Variables, total=False):
     cwd: str | None
-    env: Mapping[str, str] | None
     user: str | None
     timeout_s: float | None
     """After this long the command is ended, with all its descendants."""
