@@ -14,12 +14,13 @@ from ._errors import (
 )
 from ._processes import AsyncProcess, Process
 from ._sync import Client, Sandbox
-from ._tools.tools import Tools
+from ._tools.tools import AsyncTools, Tools
 
 __all__ = [
     "AsyncClient",
     "AsyncProcess",
     "AsyncSandbox",
+    "AsyncTools",
     "CapacityError",
     "Client",
     "CommandError",

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
+
+from typing_extensions import TypeVar
 
 from .._errors import StockadeError, invalid
 from .._handle import Handle
-from .._modes import Linked, Mode, operation
+from .._modes import Awaiting, Blocking, Linked, operation
 from ..types import ToolResult
 from . import commands, files
 from .tool import Tool
+
+Mode = TypeVar("Mode", default=Blocking)
 
 _ALL = {tool.run.__name__: tool for tool in commands.TOOLS + files.TOOLS}
 _FATAL = ("unreachable", "unauthenticated", "sandbox_not_found", "cli_not_installed", "cli_failed")
@@ -62,6 +66,9 @@ class Tools(Linked[Mode]):
             {"name": name, "description": tool.description, key: tool.schema()}
             for name, tool in self._tools.items()
         ]
+
+
+AsyncTools: TypeAlias = Tools[Awaiting]
 
 
 def _find(tools: Mapping[str, Tool], name: str) -> Tool:

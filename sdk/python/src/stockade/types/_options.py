@@ -53,10 +53,6 @@ class TemplateSettings(TypedDict, total=False):
     pool: int
 
 
-class _Variables(TypedDict, total=False):
-    env: Mapping[str, str] | None
-
-
 class PolicyOptions(TypedDict, total=False):
     policy: str | None
     """A stored policy's name, or the text of a policy file."""
@@ -64,7 +60,7 @@ class PolicyOptions(TypedDict, total=False):
     secrets: Sequence[str] | None
 
 
-class SandboxOptions(PolicyOptions, _Variables, total=False):
+class _Creating(PolicyOptions, total=False):
     template: str | None
     tier: Tier | None
     name: str | None
@@ -84,7 +80,12 @@ class SandboxOptions(PolicyOptions, _Variables, total=False):
     """A folder on this machine, or an earlier upload."""
 
 
-class ExecOptions(_Variables, total=False):
+class SandboxOptions(_Creating, total=False):
+    env: Mapping[str, str] | None
+
+
+class ExecOptions(TypedDict, total=False):
+    env: Mapping[str, str] | None
     cwd: str | None
     user: str | None
     timeout_s: float | None
@@ -98,7 +99,7 @@ class CommandOptions(ExecOptions, total=False):
     """Runs it on a terminal, where all output is standard output."""
 
 
-class RunOptions(SandboxOptions, CommandOptions, total=False):
+class RunOptions(_Creating, CommandOptions, total=False):
     pass
 
 
