@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 import pytest
 from harness import tar_of
-from stockade import ConflictError, NotFoundError, PermissionDeniedError, StockadeError
+from stockade import ConflictError, InvalidRequestError, NotFoundError, StockadeError
 
 
 def test_files_are_written_edited_searched_moved_and_removed(sandbox):
@@ -51,8 +51,8 @@ def test_a_write_whose_source_fails_leaves_the_old_file(sandbox):
 
 
 def test_a_refusal_in_the_middle_of_an_upload_is_told(sandbox):
-    with pytest.raises((PermissionDeniedError, NotFoundError)):
-        sandbox.files.write("/proc/version/../1/a", io.BytesIO(bytes(8 << 20)))
+    with pytest.raises(InvalidRequestError, match="not a regular file"):
+        sandbox.files.write("/tmp", io.BytesIO(bytes(8 << 20)))
     assert sandbox.run("echo next").stdout == "next\n"
 
 

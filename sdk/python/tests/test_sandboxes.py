@@ -60,8 +60,9 @@ def test_only_the_reviewed_changes_are_promoted(client, tmp_path):
     sandbox.files.write("-new", "unreviewed")
     assert sandbox.review().outdated
     assert b"+1\n" in sandbox.patch(review)
-    with pytest.raises(InvalidRequestError):
-        sandbox.promote(review, paths=[])
+    for mistake in ({"paths": []}, {"to": 5}):
+        with pytest.raises(InvalidRequestError):
+            sandbox.promote(review, **mistake)
     promotion = sandbox.promote(review, paths=["-new", ".env"])
     assert (promotion.paths, promotion.held_back) == (["-new"], [".env"])
     assert (tmp_path / "-new").read_text() == "1\n"
@@ -109,5 +110,8 @@ def test_templates_are_imported_built_changed_and_deleted(client):
     for template in client.templates.list():
         client.templates.delete(template.name)
     assert client.templates.prune().removed == []
-    with pytest.raises(NotFoundError):
-        client.sandboxes.connect("a/b?c")
+
+
+def test_a_reference_cannot_reach_another_route(client, sandbox):
+    with pytest.raises(NotFoundError, match="there is no sandbox"):
+        client.sandboxes.connect(f"{sandbox.id}/processes")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from .._errors import StockadeError, invalid
 from .runtime import Runtime
@@ -32,8 +32,10 @@ async def run_cli(
             argv.append(f"--{name}")
         elif isinstance(value, (str, os.PathLike)):
             argv.append(f"--{name}={os.fspath(value)}")
-        elif isinstance(value, Sequence):
+        elif isinstance(value, Collection) and all(isinstance(one, str) for one in value):
             argv += [f"--{name}={one}" for one in value]
+        elif value is not None:
+            raise invalid(f"`{name}` has a wrong type", "give text, or a list of that")
     argv += ["--", *operands]
     if any("\0" in argument for argument in argv):
         raise invalid("an argument has a NUL character", "check the paths")

@@ -101,6 +101,8 @@ class _Local:
 
     async def _dial(self, runtime: Runtime) -> Connection | None:
         path = str(self._data_dir / SOCKET)
+        if not os.path.exists(path):
+            return None
         with ExitStack() as held:
             if len(os.fsencode(path)) > MAX_SOCKET_PATH:
                 try:

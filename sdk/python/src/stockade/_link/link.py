@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 from urllib.parse import unquote_to_bytes
 
@@ -25,6 +25,12 @@ T = TypeVar("T")
 
 MAX_IDLE = 16
 FIRST_WAIT_S, LONGEST_WAIT_S = 0.1, 5.0
+
+
+@dataclass
+class _Page:
+    items: list[Any]
+    next: str | None = None
 
 
 class _Busy(Exception):
@@ -53,11 +59,11 @@ class Link:
         """The items of every page."""
         items: list[T] = []
         while True:
-            page = decode(dict, await self.call(request))
-            items += [decode(kind, item) for item in page["items"]]
-            if page.get("next") is None:
+            page = await self.fetch(_Page, request)
+            items += [decode(kind, item) for item in page.items]
+            if page.next is None:
                 return items
-            after = unquote_to_bytes(page["next"])
+            after = unquote_to_bytes(page.next)
             request = replace(request, query={**request.query, "after": after})
 
     async def read(self, request: Request) -> bytes:
