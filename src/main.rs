@@ -8,6 +8,7 @@ mod connect;
 mod each;
 mod making;
 mod options;
+mod own_files;
 mod policy_options;
 mod print;
 mod progress;

@@ -22,7 +22,7 @@ use crate::{connect, making, print};
 pub struct SandboxOptions {
     /// What the sandbox starts with: a template, a snapshot, or an image such as python:3.12-slim [default: host]
     #[arg(long)]
-    template: Option<String>,
+    pub template: Option<String>,
     /// The kind of boundary [default: container]
     #[arg(long)]
     tier: Option<Tier>,
@@ -191,26 +191,32 @@ impl Variables {
 impl SandboxOptions {
     /// Uploads the workspace, if there is one. On a terminal, also has the template made first, to show how far that is.
     pub async fn request(self, client: &Client) -> Result<CreateSandbox> {
-        let (policy, mut workspace) = (self.policy.request()?, None);
+        let (mut request, folder) = self.split()?;
         let is_made_on_use = |name: &String| names_an_image(name) || BUILT_IN_TEMPLATES.contains(&name.as_str());
         if let Some(image) =
-            self.template.clone().filter(|name| is_made_on_use(name) && std::io::stderr().is_terminal())
+            request.template.clone().filter(|name| is_made_on_use(name) && std::io::stderr().is_terminal())
         {
             making::follow(client.pull(&InProject::default(), &PullRequest { image, name: None }).await?).await?;
         }
-        if let Some(path) = self.workspace {
-            let folder = Folder { path, include: self.include, disk_mib: self.limits.disk };
+        if let Some(folder) = folder {
             let mut upload = std::pin::pin!(client.upload(&folder));
             let quick = tokio::time::timeout(Duration::from_secs(1), &mut upload).await;
             if quick.is_err() && std::io::stderr().is_terminal() {
                 print::note(format_args!("uploading {}", folder.path.display()));
             }
-            workspace = Some(match quick {
+            request.workspace = Some(match quick {
                 Ok(done) => done?,
                 Err(_) => upload.await?,
             });
         }
-        Ok(CreateSandbox {
+        Ok(request)
+    }
+
+    /// The request, and the folder that is still to be uploaded for it.
+    pub fn split(self) -> Result<(CreateSandbox, Option<Folder>)> {
+        let policy = self.policy.request()?;
+        let folder = self.workspace.map(|path| Folder { path, include: self.include, disk_mib: self.limits.disk });
+        let request = CreateSandbox {
             template: self.template,
             tier: self.tier,
             name: self.name,
@@ -223,14 +229,14 @@ impl SandboxOptions {
             on_idle: self.on_idle,
             retention_s: self.retention,
             volumes: Some(self.volume).filter(|mounts| !mounts.is_empty()),
-            workspace,
             policy: policy.policy,
             allow: Some(policy.allow),
             secrets: Some(policy.secrets),
             tool: self.tool,
             public_ports: Some(self.public_port).filter(|ports| !ports.is_empty()),
             ..CreateSandbox::default()
-        })
+        };
+        Ok((request, folder))
     }
 }
 

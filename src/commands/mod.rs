@@ -1,3 +1,4 @@
+mod agent;
 mod approvals;
 mod approve;
 mod attach;
@@ -12,6 +13,7 @@ mod dial;
 mod diff;
 #[cfg(feature = "server")]
 mod doctor;
+mod env;
 mod events;
 mod exec;
 mod export;
@@ -25,6 +27,7 @@ mod key;
 mod kill;
 mod logs;
 mod ls;
+mod mcp;
 mod policy;
 mod promote;
 mod prune;
@@ -36,6 +39,8 @@ mod secret;
 mod serve;
 mod shell;
 mod snapshot;
+mod ssh_config;
+mod ssh_proxy;
 mod state;
 mod stdin;
 mod template;
@@ -133,6 +138,16 @@ pub enum Command {
     /// Make, list and revoke API keys
     #[command(subcommand)]
     Key(key::Args),
+    /// Run a coding agent on a copy of this folder, then review what it did
+    Agent(Box<agent::Args>),
+    /// Print the variables that point E2B's SDKs at this server
+    Env(env::Args),
+    /// Serve a sandbox's tools over MCP, on standard input and output
+    Mcp(Box<mcp::Args>),
+    /// Make `ssh ID.stockade` work
+    SshConfig(ssh_config::Args),
+    /// Serve SSH for one sandbox, on standard input and output
+    SshProxy(ssh_proxy::Args),
     /// Join standard input and output to the local server
     Dial(dial::Args),
     /// Run the server in the foreground
@@ -166,6 +181,11 @@ impl Command {
             Self::Cp(args) => as_client(args.execute()),
             Self::File(args) => as_client(args.execute()),
             Self::Upload(args) => as_client(args.execute()).map(success),
+            Self::Agent(args) => as_client(args.execute()),
+            Self::Env(args) => as_client(args.execute()).map(success),
+            Self::Mcp(args) => as_client(args.execute()).map(success),
+            Self::SshConfig(args) => args.execute().map(success),
+            Self::SshProxy(args) => as_client(args.execute()).map(success),
             Self::Dial(args) => as_client(args.execute()).map(success),
             Self::Url(args) => as_client(args.execute()).map(success),
             Self::Forward(args) => as_client(args.execute()).map(success),

@@ -30,6 +30,10 @@ fn each_is_built_on_first_use_and_has_what_it_promises() {
         assert_eq!(site.lines().iter().filter(|line| line.contains("/sudo_")).count(), 1);
         assert_eq!(run("base", script), "user /home/user root\nhello\nhello\n\n");
 
+        need!(
+            std::env::var_os("STOCKADE_TEST_LONG").is_some(),
+            "all but `base`, which take minutes; set STOCKADE_TEST_LONG=1"
+        );
         let id = stockade.create(&["--template", "code-interpreter-v1"]);
         let code = "import pandas as pd, matplotlib.pyplot as plt\npd.DataFrame({'a': [1, 2]}).to_excel('t.xlsx')\n\
             table = pd.read_excel('t.xlsx'); table.plot(); plt.show()\nint(table.a.sum())";

@@ -3,6 +3,7 @@
 //! The tests adapt to who runs them. `scripts/test` runs them as root, and without root with and without a uid range.
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod agents;
 mod approvals;
 mod bad_input;
 mod builds;
@@ -10,6 +11,8 @@ mod built_in;
 mod commands;
 mod copy;
 mod crashes;
+mod discovery;
+mod e2b;
 mod files;
 mod gpus;
 mod guest_protocol;
@@ -24,6 +27,7 @@ mod keys;
 mod lifecycle;
 mod limits;
 mod local_server;
+mod mcp;
 mod model;
 mod network;
 mod packages;
@@ -41,6 +45,7 @@ mod reviews;
 mod secrets;
 mod shells;
 mod snapshots;
+mod ssh;
 mod startup;
 mod terminals;
 mod transfer;

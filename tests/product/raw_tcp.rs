@@ -7,7 +7,7 @@ use crate::harness::*;
 
 /// Lets `guest` in with the key in `id`. It is Dropbear, since installing OpenSSH's server would start that for the
 /// whole machine, and it runs as `guest`, so that it never has to change ids.
-fn serve_ssh(stockade: &Stockade) {
+pub fn serve_ssh(stockade: &Stockade) {
     let script = r#"
         mkdir -m 700 guest guest/.ssh; ssh-keygen -q -t ed25519 -N '' -f id; install -m 600 id.pub guest/.ssh/authorized_keys
         dropbearkey -t ed25519 -f host.key | sed -n 's/^ssh-/* &/p' > known_hosts

@@ -37,7 +37,7 @@ pub use ids::{Name, ProcessId, SandboxId, SnapshotId, WorkspaceId, random_hex};
 pub use json::{MAX_JSON_DEPTH, nearest, parse_json};
 pub use key::{ApiKey, CreateKey, IssuedKey, Key, Quotas};
 pub use policy::{Action, ExplainRequest, Explanation, InProject, NamedPolicy, PolicyRequest, PolicyText};
-pub use port::{SignedUrl, UrlRequest};
+pub use port::{Address, SignedUrl, UrlRequest};
 pub use process::{Following, Offsets, Process, ProcessOutput, ProcessState, Reading, SignalRequest, TerminalSize};
 pub use request::{CreateSandbox, ExecRequest, RunRequest};
 pub use review::{ChangedFile, FileMode, FileVersion, Hold, PromoteRequest, Review, ReviewRequest, Tip};

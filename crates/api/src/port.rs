@@ -17,3 +17,14 @@ pub struct SignedUrl {
     #[schema(value_type = String, format = DateTime)]
     pub expires_at: Timestamp,
 }
+
+/// Where E2B's SDKs find the server.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Address {
+    /// As a program on the server's host reaches it.
+    pub url: String,
+    /// What previews' host names end in, with the port.
+    pub domain: String,
+    /// The template that stands in for each that those SDKs name.
+    pub templates: std::collections::BTreeMap<String, String>,
+}

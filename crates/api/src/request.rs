@@ -31,7 +31,7 @@ macro_rules! requests {
             CreateSandbox { $($(#[$create_doc])* $create: $create_kind,)+ }
         }
         request! {
-            /// Give one of `command`, `argv` and `code`; or only `tty`, for the user's shell.
+            /// Give one of `command`, `argv`, `code` and `sftp`; or only `tty`, for the user's shell.
             ExecRequest { $($(#[$exec_doc])* $exec: $exec_kind,)+ }
         }
         request! {
@@ -100,6 +100,8 @@ requests! {
         argv: (Vec<String>),
         /// Source text for an interpreter that keeps its state from call to call.
         code: (String),
+        /// Streams only: runs an SFTP server on standard input and output. The template needs none of its own.
+        sftp: (bool),
         /// The language of `code`. By default `python`.
         lang: (Language),
         /// Which interpreter runs `code`. By default the one that is named after its language.

@@ -35,6 +35,7 @@ pub struct Secret {
 /// Where a secret's value may go.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Binding {
+    /// Empty for one that E2B's SDKs made, which only their network rules can use.
     pub hosts: Vec<String>,
     pub env: Option<String>,
     /// Exactly one of `header` and `query` is set.

@@ -42,11 +42,15 @@ impl RemoteFiles {
         self.get("/stat", at).await?.json().await
     }
 
+    pub async fn list_page(&self, at: &List) -> Result<Page<FileEntry>> {
+        self.get("/list", at).await?.json().await
+    }
+
     /// All pages.
     pub async fn list(&self, mut at: List) -> Result<Vec<FileEntry>> {
         let mut entries = Vec::new();
         loop {
-            let page: Page<FileEntry> = self.get("/list", &at).await?.json().await?;
+            let page = self.list_page(&at).await?;
             entries.extend(page.items);
             let Some(next) = page.next else { return Ok(entries) };
             at.after = Some(RawPath(percent_encoding::percent_decode_str(&next).collect()));

@@ -21,7 +21,7 @@ pub use copy::{Copy, Progress};
 pub use files::RemoteFiles;
 use hyper::Method;
 pub use lines::{Events, Lines};
-pub use local::{LocalServer, default_data_dir};
+pub use local::{LocalServer, default_data_dir, xdg_folder};
 pub use processes::RemoteProcess;
 pub use promotion::{Destination, Repository};
 use serde::Serialize;
@@ -94,6 +94,15 @@ impl Client {
     /// A TCP connection to a port in the sandbox.
     pub async fn connect(&self, reference: &str, port: u16) -> Result<impl AsyncRead + AsyncWrite + Unpin + use<>> {
         self.0.upgrade(&format!("{}/ports/{port}/tcp", sandbox_path(reference))).await
+    }
+
+    pub async fn e2b_address(&self) -> Result<stockade_api::Address> {
+        self.post("/e2b/address", &()).await?.json().await
+    }
+
+    /// Tells servers and keys apart, for what is remembered about each.
+    pub fn identity_text(&self) -> String {
+        self.0.identity()
     }
 
     pub async fn create_key(&self, request: &CreateKey) -> Result<IssuedKey> {

@@ -34,7 +34,7 @@ pub fn default_data_dir() -> Result<PathBuf> {
         .ok_or_else(|| Error::invalid("there is no home folder to keep data in", "set STOCKADE_DATA_DIR"))
 }
 
-pub(crate) fn xdg_folder(variable: &str, below_home: &str) -> Option<PathBuf> {
+pub fn xdg_folder(variable: &str, below_home: &str) -> Option<PathBuf> {
     let set = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     Some(set.or_else(|| Some(env::home_dir()?.join(below_home)))?.join("stockade"))
 }

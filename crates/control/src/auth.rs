@@ -72,6 +72,15 @@ impl Caller {
         }
     }
 
+    pub fn project(&self) -> &Name {
+        &self.project
+    }
+
+    /// Tells one key from another.
+    pub fn actor(&self) -> &str {
+        &self.actor
+    }
+
     pub(crate) fn default_policy(&self) -> Result<Policy> {
         self.default_policy.clone().try_into()
     }

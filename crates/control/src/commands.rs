@@ -69,6 +69,7 @@ fn describe(job: &Job) -> (String, Submitted) {
             Program::Shell(text) => return (text.clone(), Submitted::shell(text)),
             Program::Argv(words) => words.clone(),
             Program::Prompt => vec!["bash".into()],
+            Program::Sftp => vec!["sftp".into()],
         },
     };
     let quote = |word: &String| match !word.is_empty()

@@ -141,6 +141,7 @@ impl Control {
                 url_secret: Some(random_hex(32)?),
                 grant,
                 follows,
+                lease: None,
             },
             created_at,
             idle_at: created_at + idle_ms,
@@ -245,7 +246,7 @@ pub(crate) fn name_taken(new: &SandboxRecord) -> Error {
     Error::new(Code::NameTaken, format!("a sandbox is named `{name}` already"), hint)
 }
 
-fn replay(key: String, request: &CreateSandbox) -> Result<Replay> {
+pub(crate) fn replay(key: String, request: &CreateSandbox) -> Result<Replay> {
     if !(1..=255).contains(&key.len()) {
         return Err(Error::invalid("the Idempotency-Key is empty or too long", "give 1 to 255 characters"));
     }

@@ -21,11 +21,12 @@ pub struct Files {
     control: Control,
     caller: Caller,
     sandbox: String,
+    pub(crate) is_privileged: bool,
 }
 
 impl Control {
     pub fn files(&self, caller: Caller, sandbox: String) -> Files {
-        Files { control: self.clone(), caller, sandbox }
+        Files { control: self.clone(), caller, sandbox, is_privileged: false }
     }
 }
 
@@ -51,7 +52,14 @@ impl Files {
         let parse = |text: String| u32::from_str_radix(&text, 8).ok().filter(|mode| *mode <= 0o7777);
         let bad_mode = || Error::invalid("`mode` is not a file's mode", "write it in octal, such as 644 or 755");
         let mode = at.mode.map(|text| parse(text).ok_or_else(bad_mode)).transpose()?;
-        self.change("write_file", at.path, at.user, FileOperation::Write { mode }, Some(content)).await
+        self.change(
+            "write_file",
+            at.path,
+            at.user,
+            FileOperation::Write { mode, attributes: Default::default() },
+            Some(content),
+        )
+        .await
     }
 
     pub async fn edit(self, at: AtPath, Edit { old, new, all }: Edit) -> Result<Edited> {
@@ -121,7 +129,7 @@ impl Files {
     pub async fn watch(self, at: Tree) -> Result<BoxStream<'static, Result<FileChange>>> {
         let (path, raw_path) = RawPath::shown(&at.path.0);
         let ready = FileChange { kind: ChangeType::Ready, path, raw_path, from: None };
-        let watch = FileOperation::Watch { recursive: at.recursive == Some(true) };
+        let watch = FileOperation::Watch { recursive: at.recursive == Some(true), detailed: false };
         let content = self.open("watch_files", at.path, at.user, watch, None).await?;
         Ok(stream::iter([Ok(ready)]).chain(json_lines(content.bytes).map_ok(change)).boxed())
     }
@@ -134,7 +142,7 @@ impl Files {
         self.change("write_archive", at.path, at.user, FileOperation::Unpack, Some(archive)).await
     }
 
-    async fn open(
+    pub(crate) async fn open(
         self,
         kind: &'static str,
         path: RawPath,
@@ -144,14 +152,14 @@ impl Files {
     ) -> Result<Content> {
         validate::path("user", user.as_deref())?;
         let detail = String::from_utf8_lossy(&path.0).into_owned();
-        let request = FileRequest { path: checked("path", path)?, user, operation };
+        let request = FileRequest { path: checked("path", path)?, user, is_privileged: self.is_privileged, operation };
         let (underway, id) = self.control.open_operation(self.caller, self.sandbox, kind, detail).await?;
         let opened = self.control.worker.file(&id, request, input).await;
         let size = opened.as_ref().ok().and_then(|content| content.size);
         Ok(Content { size, bytes: underway.over(opened.map(|content| content.bytes)).await? })
     }
 
-    async fn change(
+    pub(crate) async fn change(
         self,
         kind: &'static str,
         path: RawPath,
@@ -167,7 +175,7 @@ impl Files {
         .await
     }
 
-    async fn lines<T: DeserializeOwned + Send + 'static>(
+    pub(crate) async fn lines<T: DeserializeOwned + Send + 'static>(
         self,
         kind: &'static str,
         path: RawPath,

@@ -119,7 +119,7 @@ impl Control {
             ..CreateSandbox::default()
         };
         let mut child = self.outline_under(caller, like_parent, granted, parent.limits, false).await?;
-        child.settings.parent = Some(parent.id.clone());
+        (child.settings.parent, child.settings.lease) = (Some(parent.id.clone()), old.lease);
         Ok(child)
     }
 }

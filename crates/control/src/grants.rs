@@ -49,13 +49,24 @@ impl Control {
 
     /// Replaces a sandbox's policy, and cuts the connections that it no longer allows.
     pub async fn apply_policy(&self, caller: Caller, reference: String, request: PolicyRequest) -> Result<Sandbox> {
+        self.apply_policy_and(caller, reference, request, |_, _| ()).await
+    }
+
+    /// `amend` changes the sandbox's settings and its new grant in the same step.
+    pub(crate) async fn apply_policy_and(
+        &self,
+        caller: Caller,
+        reference: String,
+        request: PolicyRequest,
+        amend: impl FnOnce(&mut stockade_store::Settings, &mut Grant) + Send + 'static,
+    ) -> Result<Sandbox> {
         let (new, follows) = self.grant(&caller, request).await?;
         self.to_the_end(async move |control| {
             let id = control.store.resolve(caller.project.clone(), reference).await?.id;
             let operation = control.begin(Operation::new(&caller, "apply_policy", "")?.on(&id)).await?;
             let apply = async {
                 let held = control.locks.hold(&id).await;
-                let record = control.current(&held).await?;
+                let mut record = control.current(&held).await?;
                 let mut grant = record.settings.grant.clone();
                 if follows.is_none() && new.policy.conflicts_with(&grant.policy) {
                     let message =
@@ -66,6 +77,7 @@ impl Control {
                 grant.add_ceiling(new.ceilings.first());
                 grant.packages.extend(new.packages);
                 control.find_packages(&mut grant).await?;
+                amend(&mut record.settings, &mut grant);
                 control.change_grant(&held, record, grant, follows).await
             };
             let record = control.conclude(operation, apply.await).await?;

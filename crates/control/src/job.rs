@@ -66,6 +66,11 @@ pub fn variables(record: &SandboxRecord, placeholders: BTreeMap<String, String>)
         ("STOCKADE_SANDBOX_ID".into(), record.id.to_string()),
         ("STOCKADE_IDENTITY_URL".into(), format!("http://{IDENTITY_HOST}/token")),
     ]);
+    if record.settings.lease.is_some() {
+        let of_e2b =
+            [("SANDBOX", "true"), ("SANDBOX_ID", record.id.as_str()), ("TEMPLATE_ID", &record.settings.template)];
+        all.extend(of_e2b.map(|(name, value)| (format!("E2B_{name}"), value.into())));
+    }
     all.extend(record.settings.grant.used_packages().into_values().flat_map(|sources| sources.env));
     all.extend(placeholders.into_iter().chain(record.settings.env.clone()));
     all
@@ -75,6 +80,7 @@ fn cell(request: ExecRequest, code: String, env: BTreeMap<String, String>, timeo
     let for_commands = [
         ("command", request.command.is_some()),
         ("argv", request.argv.is_some()),
+        ("sftp", request.sftp == Some(true)),
         ("stdin", request.stdin.is_some()),
         ("open_stdin", request.open_stdin == Some(true)),
         ("detach", request.detach == Some(true)),
@@ -108,7 +114,15 @@ fn command(
         return Err(Error::invalid("`lang` and `context` need `code`", r#"send {"lang": "python", "code": "1 + 1"}"#));
     }
     let can_be_typed_to = request.tty.is_some() && (delivery != Delivery::Buffered || request.stdin.is_some());
+    let is_plain_stream = request.open_stdin == Some(true) && request.tty.is_none() && request.shell_name.is_none();
     let program = match (request.command, request.argv) {
+        (None, None) if request.sftp == Some(true) && is_plain_stream => Program::Sftp,
+        _ if request.sftp == Some(true) => {
+            return Err(Error::invalid(
+                "`sftp` needs `open_stdin`, and no program, terminal or shell",
+                "or use `stockade ssh-config`",
+            ));
+        }
         (Some(text), None) => validate::strings("command", [&text]).map(|()| Program::Shell(text))?,
         (None, Some(argv)) if argv.first().is_some_and(|program| !program.is_empty()) => {
             validate::strings("argv", &argv).map(|()| Program::Argv(argv))?

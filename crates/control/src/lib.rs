@@ -10,6 +10,7 @@ mod budget;
 mod commands;
 mod create;
 mod exec;
+mod file_details;
 mod files;
 mod forks;
 mod gpus;
@@ -17,6 +18,7 @@ mod grants;
 mod identity;
 mod job;
 mod keys;
+mod leases;
 mod lifecycle;
 mod locks;
 mod notices;
@@ -35,6 +37,7 @@ mod templates;
 mod transfer;
 mod validate;
 mod vault;
+mod volume_files;
 mod volumes;
 mod webhook;
 mod workspaces;
@@ -46,12 +49,16 @@ pub use auth::Caller;
 pub use exec::{Execution, Order};
 pub use files::Files;
 pub use identity::Issuer;
+pub use leases::{Door, HeaderRule, Leased, Reach, Renewal, Sample, Terms, Visitor};
 pub use ports::{Pass, Token};
 pub use processes::{ProcessRef, as_text};
+pub use secrets::UnboundSecret;
 use stockade_api::{ApiKey, Error, Limits, LimitsRequest, Result};
 use stockade_store::{SandboxRecord, Store};
 use stockade_worker::Worker;
+pub use stockade_worker::files::{Change as DetailedChange, ChangeKind, Details, mode_text};
 pub use stockade_worker::{ByteStream, Connection, Content};
+pub use volume_files::OpenVolume;
 pub use webhook::{Signature, WebhookKey};
 
 #[derive(Clone)]
@@ -89,6 +96,10 @@ pub struct Shared {
     /// Held while GPUs are given out.
     giving: tokio::sync::Mutex<()>,
     recent_visits: ports::RecentVisits,
+    token_search: leases::Search,
+    samples: leases::Samples,
+    /// Held while a secret is read and replaced.
+    sealing: tokio::sync::Mutex<()>,
     vault: vault::Vault,
     identity_key: tokio::sync::OnceCell<aws_lc_rs::rsa::KeyPair>,
     approvals: approvals::Approvals,
@@ -141,6 +152,9 @@ impl Control {
             claims,
             giving,
             recent_visits,
+            token_search: Default::default(),
+            samples: Default::default(),
+            sealing: Default::default(),
             vault,
             identity_key,
             approvals,
@@ -150,6 +164,7 @@ impl Control {
         control.reconcile().await?;
         control.keep_warm().await?;
         tokio::spawn(control.clone().reap());
+        tokio::spawn(control.clone().keep_sampling());
         Ok(control)
     }
 

@@ -19,6 +19,9 @@ fn allows(from: State, to: State) -> bool {
         (from, to),
         (Creating | Paused | Stopped, Running)
             | (Running, Paused)
+            // These only move a deadline.
+            | (Running, Running)
+            | (Paused, Paused)
             // From `Creating` this is an import, and from `Stopped` it only drops a deadline that has passed.
             | (Creating | Running | Paused | Stopped, Stopped)
             | (Creating | Running | Paused | Stopped, Failed)
@@ -26,11 +29,14 @@ fn allows(from: State, to: State) -> bool {
     )
 }
 
-/// A change of state that keeps the sandbox's `ttl_s` running. Its retention runs for as long as it is stopped.
+/// A change of state that keeps the sandbox's `ttl_s` running. Its retention runs for as long as it is stopped, and
+/// with a lease, paused.
 pub fn to(state: State, record: &SandboxRecord) -> Change {
     let lapses_at = match (record.state, state) {
         (State::Stopped, State::Stopped) => record.lapses_at,
         (_, State::Stopped) => deadline(record.settings.retention_s),
+        (_, State::Paused) if record.settings.lease.is_some() => deadline(record.settings.retention_s),
+        (from, State::Running) => deadline(record.settings.lease.as_ref().map(|it| crate::leases::running_s(it, from))),
         _ => None,
     };
     Change {
@@ -44,12 +50,14 @@ pub fn to(state: State, record: &SandboxRecord) -> Change {
     }
 }
 
-/// Each deadline gets one warning.
+/// Each deadline gets one warning, but a lease, which its client is moving all the time.
 fn warn_at(record: &SandboxRecord, change: &Change) -> Option<i64> {
-    let earlier = |a: Option<i64>, b| a.into_iter().chain(b).min();
-    let expiry = earlier(change.ends_at, change.lapses_at)
+    let earlier = |state, ends_at: Option<i64>, lapses_at: Option<i64>| {
+        ends_at.into_iter().chain(lapses_at.filter(|_| state != State::Running)).min()
+    };
+    let expiry = earlier(change.state, change.ends_at, change.lapses_at)
         .filter(|_| !matches!(change.state, State::Failed | State::Deleted))?;
-    match record.state != State::Creating && earlier(record.ends_at, record.lapses_at) == Some(expiry) {
+    match record.state != State::Creating && earlier(record.state, record.ends_at, record.lapses_at) == Some(expiry) {
         true => record.warn_at,
         false => Some(expiry - ((expiry - now()) / 5).clamp(0, LONGEST_WARNING_MS)),
     }
@@ -83,6 +91,11 @@ pub fn blueprint(record: &SandboxRecord) -> Result<Blueprint> {
         grant: settings.grant.clone(),
         traffic: Traffic { sent_bytes: record.sent_bytes, received_bytes: record.received_bytes },
     })
+}
+
+/// Whether it has a lease that ends in its deletion.
+pub fn is_doomed(record: &SandboxRecord) -> bool {
+    record.settings.lease.as_ref().is_some_and(|lease| lease.then == State::Deleted)
 }
 
 /// When a time to live that starts now ends.
@@ -212,8 +225,9 @@ impl Control {
 
     /// For a running or paused sandbox whose processes are gone.
     pub(crate) async fn after_loss(&self, held: &Held<'_>, record: &SandboxRecord, has_disk: bool) -> Result<()> {
-        let is_meant_to_last =
-            record.name.is_some() || record.state == State::Paused || record.settings.on_idle != OnIdle::Delete;
+        let is_meant_to_last = record.name.is_some()
+            || record.state == State::Paused
+            || record.settings.on_idle != OnIdle::Delete && !is_doomed(record);
         let keep = has_disk && (is_meant_to_last && !record.settings.ephemeral || self.holds_work(record).await);
         let failure =
             if has_disk { "its processes were killed from outside, or the host restarted" } else { "its disk is gone" };

@@ -27,6 +27,10 @@ impl Overseer for Control {
         Ok(found)
     }
 
+    async fn headers(&self, owner: &Owner, host: String, port: u16) -> Result<Vec<stockade_worker::Header>> {
+        self.headers_for(&owner.sandbox, &host, port).await
+    }
+
     async fn identity(&self, owner: &Owner, request: IdentityRequest) -> Result<IdentityToken> {
         let record = self.store.sandbox(owner.sandbox.clone()).await?;
         let record = record.ok_or_else(|| stockade_api::Error::sandbox_not_found(&owner.sandbox))?;

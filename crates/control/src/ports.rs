@@ -17,7 +17,7 @@ use stockade_worker::Connection;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::operation::{Operation, outcome_of};
-use crate::{Caller, Control, validate};
+use crate::{Caller, Control, leases, validate};
 
 const PUBLIC: &str = "public";
 const DEFAULT_URL_TTL_S: u64 = 3600;
@@ -126,6 +126,10 @@ impl Control {
         let best = tokens.iter().enumerate().filter_map(genuine).max_by_key(|(_, expires_s)| *expires_s);
         let (actor, used) = match best {
             Some((_, expires_s)) if now() / 1000 < expires_s => ("signed_url", best),
+            _ if leases::opens_port(&record, port, tokens) => {
+                leases::require_awake(&record)?;
+                (if leases::opens_port(&record, port, &[]) { PUBLIC } else { "traffic_token" }, None)
+            }
             _ if record.settings.public_ports.contains(&port) && record.settings.grant.port(port, true).is_ok() => {
                 (PUBLIC, None)
             }

@@ -105,6 +105,10 @@ impl Control {
                 self.after_loss(held, &record, true).await
             }
             _ if has_come(record.warn_at) => self.warn_of_expiry(record).await,
+            State::Running if !has_ended && has_come(record.lapses_at) => {
+                let state = record.settings.lease.as_ref().map_or(State::Stopped, |lease| lease.then);
+                self.act_unasked(held, &record, "timeout", to(state, &record)).await
+            }
             State::Running | State::Paused | State::Stopped if has_ended || has_come(record.lapses_at) => {
                 // Stopping first lets nothing be written between the look and the deletion.
                 let may_hold_work = record.settings.workspace.is_some() && !record.settings.ephemeral;

@@ -16,6 +16,7 @@ const MEASURE_WITHIN: std::time::Duration = std::time::Duration::from_secs(3);
 
 pub(crate) fn view(record: SandboxRecord) -> Sandbox {
     let time = |ms| Timestamp::from_millisecond(ms).unwrap_or_default();
+    let lapses_at = record.lapses_at.filter(|_| record.state != State::Running || crate::lifecycle::is_doomed(&record));
     let settings = record.settings;
     let idle_deletes = record.state == State::Failed
         || (matches!(record.state, State::Creating | State::Running) && settings.on_idle == OnIdle::Delete);
@@ -46,7 +47,7 @@ pub(crate) fn view(record: SandboxRecord) -> Sandbox {
         on_idle: settings.on_idle,
         retention_s: settings.retention_s,
         created_at: time(record.created_at),
-        expires_at: [record.ends_at, record.lapses_at, idle_deletes.then_some(record.idle_at)]
+        expires_at: [record.ends_at, lapses_at, idle_deletes.then_some(record.idle_at)]
             .into_iter()
             .flatten()
             .min()

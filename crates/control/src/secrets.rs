@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use sha2::{Digest, Sha256};
 use stockade_api::{Binding, Code, Error, InProject, Name, Page, Result, Secret, SetSecret};
 use stockade_policy::Target;
-use stockade_store::{SandboxRecord, SecretRecord};
+use stockade_store::{SandboxRecord, SecretNotes, SecretRecord};
 use stockade_worker::Credential;
 
 use crate::operation::Operation;
@@ -14,7 +14,7 @@ use crate::{Caller, Control};
 const MAX_VALUE: usize = 16 * 1024;
 const MAX_HOSTS: usize = 32;
 /// They route or frame a request, or the proxy sets them itself.
-const RESERVED_HEADERS: [&str; 8] = [
+pub(crate) const RESERVED_HEADERS: [&str; 8] = [
     "host",
     "connection",
     "content-length",
@@ -39,6 +39,21 @@ fn view(SecretRecord { name, binding, updated_at, .. }: SecretRecord) -> Secret 
     Secret { placeholder: placeholder(&name), name, binding, updated_at }
 }
 
+/// A secret that goes wherever a [`crate::HeaderRule`] puts it.
+pub struct UnboundSecret {
+    pub name: Name,
+    pub version: u64,
+    pub labels: BTreeMap<String, String>,
+    pub created_at: jiff::Timestamp,
+    pub updated_at: jiff::Timestamp,
+}
+
+impl UnboundSecret {
+    fn of(SecretRecord { name, updated_at, notes, .. }: SecretRecord) -> Self {
+        Self { name, version: notes.version, labels: notes.labels, created_at: notes.created_at, updated_at }
+    }
+}
+
 fn not_found(name: &Name) -> Error {
     let hint = format!(
         "set it with `stockade secret set {name} --host HOST --env VAR`; `stockade secret ls` shows the others"
@@ -49,9 +64,52 @@ fn not_found(name: &Name) -> Error {
 impl Control {
     /// Running sandboxes use the new value from their next request.
     pub async fn set_secret(&self, caller: Caller, at: InProject, name: Name, request: SetSecret) -> Result<Secret> {
-        let caller = caller.within(at)?;
-        caller.require(caller.may_set_secrets, "set secrets", "--allow-set-secrets")?;
         let value = request.value.clone();
+        let bind = |old: Option<Binding>| binding(request, old);
+        self.store_secret(caller.within(at)?, name, value, None, bind).await.map(view)
+    }
+
+    /// One that is bound to no host. `is_new` says whether none of that name, or such a one, must be there.
+    pub async fn set_unbound_secret(
+        &self,
+        caller: Caller,
+        name: Name,
+        value: String,
+        labels: Option<BTreeMap<String, String>>,
+        is_new: bool,
+    ) -> Result<UnboundSecret> {
+        labels.iter().try_for_each(crate::validate::labels)?;
+        let taken = Error::new(
+            Code::NameTaken,
+            format!("a secret is named `{name}` already"),
+            "update it, or choose another name",
+        );
+        let missing = not_found(&name);
+        let bind = move |old: Option<Binding>| match old {
+            None if is_new => {
+                Ok(Binding { hosts: Vec::new(), env: None, header: Some("Authorization".into()), query: None })
+            }
+            Some(_) if is_new => Err(taken),
+            old => old.filter(|it| it.hosts.is_empty()).ok_or(missing),
+        };
+        self.store_secret(caller, name, value, labels, bind).await.map(UnboundSecret::of)
+    }
+
+    pub async fn unbound_secrets(&self, caller: &Caller) -> Result<Vec<UnboundSecret>> {
+        let all = self.store.secrets(caller.project.clone()).await?;
+        Ok(all.into_iter().filter(|it| it.binding.hosts.is_empty()).map(UnboundSecret::of).collect())
+    }
+
+    /// `bind` is given the binding that it has so far.
+    async fn store_secret(
+        &self,
+        caller: Caller,
+        name: Name,
+        value: String,
+        labels: Option<BTreeMap<String, String>>,
+        bind: impl FnOnce(Option<Binding>) -> Result<Binding> + Send + 'static,
+    ) -> Result<SecretRecord> {
+        caller.require(caller.may_set_secrets, "set secrets", "--allow-set-secrets")?;
         if !(1..=MAX_VALUE).contains(&value.len()) || value.contains(char::is_control) || value.trim() != value {
             let hint = format!("give 1 to {MAX_VALUE} bytes on one line, as a header can carry them");
             return Err(Error::invalid(
@@ -60,17 +118,21 @@ impl Control {
             ));
         }
         self.to_the_end(async move |control| {
+            let (_turn, updated_at) = (control.sealing.lock().await, crate::time_now());
             let old = control.store.secret(caller.project.clone(), name.clone()).await?;
             let is_sound = |old: &SecretRecord| {
                 control.vault.open(&context(&caller.project, &name, &old.binding), &old.sealed).is_some()
             };
-            let binding = binding(request, old.filter(is_sound).map(|old| old.binding))?;
+            let (old_binding, notes) = old.filter(is_sound).map(|old| (old.binding, old.notes)).unzip();
+            let (binding, notes) =
+                (bind(old_binding)?, notes.unwrap_or(SecretNotes { created_at: updated_at, ..Default::default() }));
+            let notes = SecretNotes { version: notes.version + 1, labels: labels.unwrap_or(notes.labels), ..notes };
             let sealed = control.vault.seal(&context(&caller.project, &name, &binding), value.as_bytes())?;
             let operation = control.begin(Operation::new(&caller, "set_secret", &name)?).await?;
-            let record = SecretRecord { name, binding, sealed, updated_at: crate::time_now() };
+            let record = SecretRecord { name, binding, sealed, updated_at, notes };
             let stored = control.store.set_secret(caller.project, record.clone()).await;
             control.conclude(operation, stored).await?;
-            control.store.flush().await.map(|()| view(record))
+            control.store.flush().await.map(|()| record)
         })
         .await
     }

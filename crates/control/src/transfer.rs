@@ -91,7 +91,9 @@ impl Control {
             let presets = self.worker.images().presets(content.parse().map_err(Error::internal)?).await?;
             image = Some(ImageManifest { digest, presets, startup: TemplateSettings { pool: None, ..settings } });
         }
-        let stockade_store::Settings { task, template, env, labels, on_idle, .. } = settings;
+        let stockade_store::Settings { task, template, env, labels, on_idle, lease, .. } = settings;
+        // A lease does not travel, and without it nothing would end the sandbox.
+        let on_idle = lease.map_or(on_idle, |_| stockade_api::OnIdle::Stop);
         Ok(Manifest {
             version: VERSION,
             name,

@@ -31,7 +31,7 @@ pub use denials::Denials;
 use meter::Meter;
 use names::Names;
 pub use outside::{Outside, Pins};
-pub use overseer::{Credential, Overseer, Owner, Question, Traffic};
+pub use overseer::{Credential, Header, Overseer, Owner, Question, Traffic};
 use parking_lot::Mutex;
 pub use proxy::Proxies;
 use resolve::Resolver;

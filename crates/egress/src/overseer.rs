@@ -30,6 +30,15 @@ pub struct Credential {
     pub value: String,
 }
 
+/// One that is set on a request, whatever the sandbox sent. It has no `Debug` either.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Header {
+    pub name: String,
+    pub value: String,
+    /// The parts of the value that the sandbox must not learn.
+    pub hidden: Vec<String>,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traffic {
     pub sent_bytes: u64,
@@ -46,6 +55,9 @@ pub trait Overseer: Send + Sync {
 
     /// Those that exist, as they are now.
     async fn secrets(&self, owner: &Owner, names: &BTreeSet<Name>) -> Result<Vec<Credential>>;
+
+    /// Those for a request to this host, as they are now.
+    async fn headers(&self, owner: &Owner, host: String, port: u16) -> Result<Vec<Header>>;
 
     async fn identity(&self, owner: &Owner, request: IdentityRequest) -> Result<IdentityToken>;
 

@@ -196,6 +196,7 @@ impl Agent {
             Request::Activity => {
                 return Ok(Some(Event::Activity { busy: self.table.iter().any(|(_, process)| process.is_at_work()) }));
             }
+            Request::Usage => return Ok(Some(Event::Usage(self.table.usage()))),
             Request::Pause { by_signal } => {
                 self.pause.get_or_insert_with(|| Pause::begin(by_signal));
                 return Ok(done(()));

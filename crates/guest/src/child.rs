@@ -64,6 +64,12 @@ pub fn start_failure(error: io::Error) -> Failure {
 pub fn run(task: &Task, pipes: ChildPipes, entry: &CgroupEntry) -> ! {
     let started = |size| Report::Started { pid: std::process::id() as i32, size }.send(&pipes.reports);
     let result = match task {
+        Task::Command(start) if start.program == Program::Sftp => {
+            enter(&start.identity, false, &pipes, entry).map(|_| {
+                started(None);
+                exit(crate::sftp::serve().is_err().into())
+            })
+        }
         Task::Command(start) => enter(&start.identity, start.terminal.is_some(), &pipes, entry)
             .and_then(|(user, cwd)| prepare(start, &user, &cwd))
             .map(|command| {
@@ -104,7 +110,7 @@ fn enter(
     close_all_but(&mut [pipes.reports.as_raw_fd()]);
 
     let user = User::find(&identity.user)?;
-    user.become_it()?;
+    if identity.is_privileged { user.become_it_with_privilege() } else { user.become_it() }?;
     match &identity.cwd {
         Some(cwd) => {
             let cwd = user.expand(cwd.as_ref());
@@ -125,7 +131,7 @@ fn prepare(start: &Start, user: &User, cwd: &Path) -> Result<Command, Failure> {
     env.extend(start.env.iter().map(|(name, value)| (name.as_str(), value.as_str())));
     let mut for_shell = Vec::new();
     let argv = match (&start.program, &start.shell) {
-        (Program::Prompt, _) => {
+        (Program::Prompt | Program::Sftp, _) => {
             let is_usable = !user.shell.ends_with("/nologin") && !user.shell.ends_with("/false");
             vec![if is_usable && Path::new(&user.shell).is_file() { user.shell.clone() } else { any_shell() }]
         }
@@ -135,7 +141,7 @@ fn prepare(start: &Start, user: &User, cwd: &Path) -> Result<Command, Failure> {
             let text = match program {
                 Program::Shell(text) => text.clone(),
                 Program::Argv(argv) => shell::quoted(argv),
-                Program::Prompt => String::new(),
+                Program::Prompt | Program::Sftp => String::new(),
             };
             // A detached command may end long after others, and must not take their changes back.
             for_shell = shell::variables(named, text, env.keys().copied(), is_bash(), !start.detached)?;

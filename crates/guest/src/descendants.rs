@@ -14,6 +14,9 @@ struct Entry {
     parent: i32,
     threads: u64,
     is_at_rest: bool,
+    /// With those of the children that it has collected.
+    ticks: u64,
+    resident_pages: u64,
 }
 
 /// The sandbox's processes at one moment.
@@ -27,6 +30,15 @@ impl Census {
 
     pub fn threads(&self) -> u64 {
         self.0.iter().map(|entry| entry.threads).sum()
+    }
+
+    pub fn usage(&self) -> stockade_wire::Usage {
+        let sum = |field: fn(&Entry) -> u64| self.0.iter().map(field).sum::<u64>();
+        stockade_wire::Usage {
+            cpu_ms: sum(|entry| entry.ticks) * 1000 / rustix::param::clock_ticks_per_second(),
+            memory_bytes: sum(|entry| entry.resident_pages) * rustix::param::page_size() as u64,
+            disk_bytes: 0,
+        }
     }
 
     pub fn threads_below(&self, keeper: Pid) -> u64 {
@@ -65,10 +77,16 @@ fn read_entry(pid: i32) -> Option<Entry> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The name before the last bracket is the process's own choice.
     let after_name = stat.iter().rposition(|&byte| byte == b')')? + 1;
-    let mut fields = std::str::from_utf8(&stat[after_name..]).ok()?.split_whitespace();
-    let state = fields.next()?;
-    let is_at_rest = matches!(state, "T" | "t" | "Z" | "X");
-    Some(Entry { pid, is_at_rest, parent: fields.next()?.parse().ok()?, threads: fields.nth(15)?.parse().ok()? })
+    let fields: Vec<&str> = std::str::from_utf8(&stat[after_name..]).ok()?.split_whitespace().take(22).collect();
+    let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+    Some(Entry {
+        pid,
+        is_at_rest: matches!(*fields.first()?, "T" | "t" | "Z" | "X"),
+        parent: number(1)? as i32,
+        threads: number(17)?,
+        ticks: (11..15).filter_map(number).sum(),
+        resident_pages: number(21).unwrap_or(0),
+    })
 }
 
 /// `target` is a pid, or a process group's id negated.

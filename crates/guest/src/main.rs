@@ -14,6 +14,7 @@ mod link;
 mod output;
 mod pause;
 mod process;
+mod sftp;
 mod shell;
 mod stream;
 mod table;

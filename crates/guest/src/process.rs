@@ -278,6 +278,7 @@ fn describe(start: &Start) -> Status {
         Program::Argv(argv) => &argv[..if start.context.is_some() { argv.len().min(1) } else { argv.len() }],
         Program::Shell(text) => std::slice::from_ref(text),
         Program::Prompt => &["$SHELL".into()],
+        Program::Sftp => &["sftp".into()],
     };
     let text = words.iter().flat_map(|word| std::iter::once(' ').chain(word.chars())).skip(1);
     Status {

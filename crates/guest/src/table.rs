@@ -103,6 +103,12 @@ impl Table {
         self.iter().chain(self.history.iter()).collect::<BTreeMap<_, _>>().into_values()
     }
 
+    pub fn usage(&self) -> stockade_wire::Usage {
+        let disk = self.boot.own_disk.then(|| rustix::fs::statvfs("/").ok()).flatten();
+        let disk_bytes = disk.map_or(0, |disk| disk.f_blocks.saturating_sub(disk.f_bfree) * disk.f_frsize);
+        stockade_wire::Usage { disk_bytes, ..Census::take().usage() }
+    }
+
     pub fn save(&mut self) -> Result<(), Failure> {
         let index = history::index(self.all());
         self.arena.save(&index).map_err(|error| Failure::new(FailureKind::Other, error))

@@ -56,6 +56,18 @@ impl User {
         }
     }
 
+    /// Like [`Self::become_it`], but keeps root's rights over files, as far as this process has them.
+    pub fn become_it_with_privilege(&self) -> Result<(), Failure> {
+        use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_keep_capabilities};
+        let failed = |error| Failure::new(FailureKind::Other, format_args!("cannot keep root's rights: {error}"));
+        set_keep_capabilities(true).map_err(failed)?;
+        self.become_it()?;
+        let over_files = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
+        let kept = capabilities(None).map_err(failed)?.permitted & over_files;
+        set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })
+            .map_err(failed)
+    }
+
     /// Switches this process, and its standard streams so that `/dev/stdout` opens, to the user.
     pub fn become_it(&self) -> Result<(), Failure> {
         let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
@@ -80,6 +92,26 @@ impl User {
                 format_args!("ids {}:{} of user `{}` do not exist in this sandbox", self.uid, self.gid, self.name);
             Failure::new(FailureKind::UnmappedUser, why)
         })
+    }
+}
+
+/// The names of users and groups.
+pub struct Names([String; 2]);
+
+impl Names {
+    pub fn read() -> Self {
+        Self(
+            ["/etc/passwd", "/etc/group"]
+                .map(|path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into()),
+        )
+    }
+
+    /// A number stands for one that has none.
+    pub fn of(&self, uid: u32, gid: u32) -> (String, String) {
+        let name = |table: &str, number: String| {
+            rows(table).find(|row| row.get(2) == Some(&&*number)).map_or(number.clone(), |row| row[0].into())
+        };
+        (name(&self.0[0], uid.to_string()), name(&self.0[1], gid.to_string()))
     }
 }
 

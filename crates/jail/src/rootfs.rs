@@ -262,6 +262,10 @@ fn make_proc() -> io::Result<File> {
     mounts::filesystem("proc", proc, MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC, "")?;
     let sysctl = File::open("proc/sys")?;
     mounts::bind(&proc.join("sys"), &proc.join("sys"), INERT)?;
+    // Programs tell a restart by this, and the host's own is none of their business.
+    fs::write("boot_id", fs::read("proc/sys/kernel/random/uuid")?)?;
+    fs::set_permissions("boot_id", fs::Permissions::from_mode(0o444))?;
+    mounts::bind(Path::new("boot_id"), &proc.join("sys/kernel/random/boot_id"), INERT)?;
     // Binds of this one inherit its being read-only.
     fs::set_permissions("empty", fs::Permissions::from_mode(0o555))?;
     mounts::bind(Path::new("empty"), Path::new("empty"), INERT)?;

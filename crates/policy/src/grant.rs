@@ -20,6 +20,9 @@ pub struct Grant {
     pub ceilings: Vec<Policy>,
     /// For the package groups that any of them names.
     pub packages: Packages,
+    /// Hosts whose requests get headers on their way out. That allows none of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub given_headers: Vec<String>,
 }
 
 impl Grant {

@@ -30,6 +30,7 @@ const STEPS_PER_ENTRY: usize = 16;
 pub struct Rules {
     /// The policy, then the ceilings.
     layers: Vec<Layer>,
+    given_headers: Vec<crate::Target>,
     pub caps: TrafficCaps,
 }
 
@@ -58,6 +59,8 @@ pub struct Passage {
     pub has_paths: bool,
     /// It is to a package mirror.
     pub has_mirror: bool,
+    /// Its requests get headers on their way out.
+    pub gets_headers: bool,
     /// Those that any of its requests may use.
     pub secrets: BTreeSet<Name>,
 }
@@ -107,7 +110,8 @@ impl Permit {
 impl Rules {
     pub fn new(grant: &Grant) -> Self {
         let layer = |(index, policy)| Layer { entries: entries(policy, &grant.packages), is_ceiling: index > 0 };
-        Self { layers: grant.policies().enumerate().map(layer).collect(), caps: grant.traffic_caps() }
+        let given_headers = grant.given_headers.iter().filter_map(|host| crate::Target::parse(host).ok()).collect();
+        Self { layers: grant.policies().enumerate().map(layer).collect(), given_headers, caps: grant.traffic_caps() }
     }
 
     /// Whether the name may be allowed on some port. That grants nothing: each connection is decided by itself.
@@ -131,13 +135,16 @@ impl Rules {
         let entries = || self.layers.iter().flat_map(|layer| layer.about(host, port));
         let secrets = self.layers.iter().map(|layer| secrets(layer.about(host, port))).reduce(|a, b| &a & &b);
         let secrets = secrets.unwrap_or_default();
-        let is_inspected =
-            !secrets.is_empty() || entries().any(|it| it.is_mirror || it.rule.inspect || it.rule.is_narrow());
+        let gets_headers = self.given_headers.iter().any(|target| target.covers(host, port));
+        let is_inspected = gets_headers
+            || !secrets.is_empty()
+            || entries().any(|it| it.is_mirror || it.rule.inspect || it.rule.is_narrow());
         let has_mirror = entries().any(|entry| entry.is_mirror);
         Passage {
             verdict,
             is_inspected,
             has_mirror,
+            gets_headers,
             has_paths: entries().any(|entry| !entry.rule.paths.is_empty()),
             secrets,
         }

@@ -36,6 +36,7 @@ pub struct Config {
     pub webhook: Webhook,
     pub images: Images,
     pub gpus: Gpus,
+    pub e2b: E2b,
     #[serde(deserialize_with = "domain")]
     pub domain: Domain,
     #[serde(deserialize_with = "duration")]
@@ -100,6 +101,12 @@ pub struct Images {
 pub struct Gpus {
     pub devices: Vec<String>,
     pub spec_dirs: Vec<PathBuf>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct E2b {
+    pub templates: BTreeMap<String, String>,
 }
 
 impl Default for Gpus {
@@ -170,6 +177,7 @@ impl Default for Config {
             webhook: Webhook::default(),
             images: Images::default(),
             gpus: Gpus::default(),
+            e2b: E2b::default(),
             domain: Domain::default(),
             port_wait: Duration::from_secs(5),
             process_output_bytes: 64 << 20,

@@ -3,8 +3,10 @@
 
 mod config;
 mod data_dir;
+mod e2b;
 mod keys;
 mod listen;
+mod mcp;
 mod outside;
 mod port;
 mod preview;
@@ -78,9 +80,16 @@ pub async fn serve(options: Options) -> Result<()> {
     let control = start_control(data_dir.path(), &config, &options, issuer(&config, settled_port.clone())).await?;
     let (port, listener) = Port::new(data_dir.path(), tls);
     let domain = options.domain.clone().unwrap_or_else(|| config.domain.clone());
-    let previews = Arc::new(Previews { control: control.clone(), domain, port: port.clone() });
-    let connections =
-        Connections::new(rest::router(control.clone(), previews.clone(), config.max_json_bytes), previews);
+    let previews = Arc::new(Previews {
+        control: control.clone(),
+        domain,
+        port: port.clone(),
+        e2b_templates: config.e2b.templates.clone(),
+    });
+    let e2b = e2b::Routers::new(previews.clone(), config.max_json_bytes);
+    let mcp = Arc::new(mcp::Sessions::new(control.clone(), data_dir.path(), config.max_json_bytes));
+    let rest = rest::router(control.clone(), previews.clone(), config.max_json_bytes).merge(mcp.router());
+    let connections = Connections::new(rest, e2b, previews);
     let served = async {
         let url =
             if options.on_demand { None } else { open_port(&control, &port, options.listen.or(config.listen)).await? };

@@ -49,13 +49,14 @@ pub struct Connections {
 #[derive(Clone)]
 struct Doors {
     rest: Router,
+    e2b: crate::e2b::Routers,
     previews: Arc<Previews>,
     closing: CancellationToken,
 }
 
 impl Connections {
-    pub fn new(rest: Router, previews: Arc<Previews>) -> Self {
-        let doors = Doors { rest, previews, closing: CancellationToken::new() };
+    pub fn new(rest: Router, e2b: crate::e2b::Routers, previews: Arc<Previews>) -> Self {
+        let doors = Doors { rest, e2b, previews, closing: CancellationToken::new() };
         Self { doors, tasks: TaskTracker::new(), total: AtomicU64::new(0) }
     }
 
@@ -122,6 +123,9 @@ impl Doors {
             async move {
                 let (doors, upstream) = &*shared;
                 request.extensions_mut().insert(peer);
+                if let Some(router) = doors.e2b.choose(&request) {
+                    return router.clone().oneshot(request).await;
+                }
                 match doors.previews.target(&request) {
                     Some(target) => Ok(doors.previews.serve(target, request.map(Body::new), peer, upstream).await),
                     None => doors.rest.clone().oneshot(request).await as Result<_, Infallible>,

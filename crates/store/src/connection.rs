@@ -24,6 +24,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0002_policy.sql"),
     include_str!("../migrations/0003_templates.sql"),
     include_str!("../migrations/0004_lifecycle.sql"),
+    include_str!("../migrations/0005_secret_notes.sql"),
 ];
 
 type Job = Box<dyn FnOnce(&mut Database) + Send>;

@@ -18,8 +18,8 @@ mod volumes;
 
 pub use connection::Store;
 pub use operations::{Ending, Intent};
-pub use sandboxes::{Change, Following, ImageInUse, Insertion, Replay, SandboxRecord, Settings};
-pub use secrets::SecretRecord;
+pub use sandboxes::{Change, Following, ImageInUse, Insertion, Lease, Replay, SandboxRecord, Settings};
+pub use secrets::{SecretNotes, SecretRecord};
 pub use snapshots::{Base, SnapshotRecord};
 pub use templates::TemplateRecord;
 pub use volumes::VolumeRecord;

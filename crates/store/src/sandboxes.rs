@@ -26,7 +26,7 @@ pub struct SandboxRecord {
     /// When it will have been idle for `idle_ms`, if nothing happens.
     pub idle_at: i64,
     pub ends_at: Option<i64>,
-    /// When its retention runs out.
+    /// When its retention runs out, or while it runs, its lease.
     pub lapses_at: Option<i64>,
     /// When to warn of the earlier of those two, until that is done.
     pub warn_at: Option<i64>,
@@ -69,6 +69,26 @@ pub struct Settings {
     #[serde(default)]
     pub grant: stockade_policy::Grant,
     pub follows: Option<Following>,
+    pub lease: Option<Lease>,
+}
+
+/// The terms of a sandbox that runs until a deadline which its client moves, however idle it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lease {
+    /// How long it runs at first.
+    pub seconds: u64,
+    /// `deleted`, `paused` or `stopped`.
+    pub then: State,
+    /// Whether a request with one of its tokens wakes it.
+    pub wakes: bool,
+    /// Its ports need no token.
+    pub is_public: bool,
+    /// Sealed JSON: the headers that its requests get on their way out.
+    pub headers: Option<String>,
+    /// For the identity tokens that those may hold, by name.
+    pub audiences: BTreeMap<String, String>,
+    /// Its network settings, as its client gave them.
+    pub notes: serde_json::Value,
 }
 
 /// What a sandbox's template stood for when it was made.
@@ -328,6 +348,13 @@ impl Store {
         self.read(move |transaction| Ok(all(transaction, sql, [&worker], read)?)).await
     }
 
+    /// Those of any project that have a lease and are in this state.
+    pub async fn leased(&self, state: State) -> Result<Vec<SandboxRecord>> {
+        let sql = "SELECT * FROM sandboxes WHERE state = $1 AND (state <> 'running' OR lapses_at IS NOT NULL)";
+        let records = self.read(move |transaction| Ok(all(transaction, sql, [state.as_str()], read)?)).await?;
+        Ok(records.into_iter().filter(|record| record.settings.lease.is_some()).collect())
+    }
+
     pub async fn mark_warned(&self, id: SandboxId) -> Result<()> {
         let sql = "UPDATE sandboxes SET warn_at = NULL WHERE id = $1";
         self.write(move |transaction| Ok(execute(transaction, sql, [id.as_str()]).map(drop)?)).await
@@ -335,7 +362,7 @@ impl Store {
 
     /// Those whose warning is out.
     pub async fn expiring(&self) -> Result<Vec<SandboxRecord>> {
-        let sql = "SELECT * FROM sandboxes WHERE warn_at IS NULL AND (ends_at IS NOT NULL OR lapses_at IS NOT NULL)
+        let sql = "SELECT * FROM sandboxes WHERE warn_at IS NULL AND (ends_at IS NOT NULL OR lapses_at IS NOT NULL AND state <> 'running')
                    AND state IN ('running', 'paused', 'stopped') ORDER BY created_at";
         self.read(move |transaction| Ok(all(transaction, sql, [], read)?)).await
     }

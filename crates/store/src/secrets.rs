@@ -13,24 +13,46 @@ pub struct SecretRecord {
     pub binding: Binding,
     pub sealed: String,
     pub updated_at: Timestamp,
+    pub notes: SecretNotes,
+}
+
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct SecretNotes {
+    pub created_at: Timestamp,
+    /// How often it has been set.
+    pub version: u64,
+    pub labels: std::collections::BTreeMap<String, String>,
 }
 
 fn read(row: &Row) -> rusqlite::Result<SecretRecord> {
     let (name, binding) = (parsed(row, "name")?, json(row, "binding")?);
-    Ok(SecretRecord { name, binding, sealed: row.get("sealed")?, updated_at: time(row, "updated_at")? })
+    Ok(SecretRecord {
+        name,
+        binding,
+        sealed: row.get("sealed")?,
+        updated_at: time(row, "updated_at")?,
+        notes: json(row, "notes")?,
+    })
 }
 
 impl Store {
     /// Also makes the project.
     pub async fn set_secret(&self, project: Name, secret: SecretRecord) -> Result<()> {
-        let sql = "INSERT INTO secrets (project, name, binding, sealed, updated_at) VALUES ($1, $2, $3, $4, $5)
-                   ON CONFLICT (project, name) DO UPDATE SET binding = $3, sealed = $4, updated_at = $5";
+        let sql =
+            "INSERT INTO secrets (project, name, binding, sealed, updated_at, notes) VALUES ($1, $2, $3, $4, $5, $6)
+                   ON CONFLICT (project, name) DO UPDATE SET binding = $3, sealed = $4, updated_at = $5, notes = $6";
+        let notes = serde_json::to_string(&secret.notes).map_err(Error::internal)?;
         let (binding, at) =
             (serde_json::to_string(&secret.binding).map_err(Error::internal)?, secret.updated_at.as_millisecond());
         self.write(move |transaction| {
             crate::keys::make_project(transaction, &project)?;
-            Ok(execute(transaction, sql, params![project.as_str(), secret.name.as_str(), binding, secret.sealed, at])
-                .map(drop)?)
+            Ok(execute(
+                transaction,
+                sql,
+                params![project.as_str(), secret.name.as_str(), binding, secret.sealed, at, notes],
+            )
+            .map(drop)?)
         })
         .await
     }

@@ -1,5 +1,7 @@
 //! File operations, and the JSON lines that they reply with.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 /// Any bytes that Linux takes as a path: in JSON a string if they are UTF-8, and otherwise a list of numbers.
@@ -33,6 +35,9 @@ pub enum FileOperation {
     /// Takes an [upload](crate::upload), and replaces the file atomically.
     Write {
         mode: Option<u32>,
+        /// Extended ones, by their whole names.
+        #[serde(default)]
+        attributes: BTreeMap<String, String>,
     },
     /// Replies with the number of replacements.
     Edit {
@@ -49,6 +54,15 @@ pub enum FileOperation {
         after: Option<FilePath>,
         limit: u32,
     },
+    /// Replies with the [`Details`] of the path, then of what is below it to that depth.
+    Inspect {
+        depth: u32,
+    },
+    SetAccess {
+        uid: Option<u32>,
+        gid: Option<u32>,
+        mode: Option<u32>,
+    },
     /// Replies with up to `limit` of [`Match`].
     Search(Search),
     MakeFolder,
@@ -62,6 +76,9 @@ pub enum FileOperation {
     /// Replies with each [`Change`], until the path is removed.
     Watch {
         recursive: bool,
+        /// Each change has its [`Details`], and a write of a new file also counts as a change of its attributes.
+        #[serde(default)]
+        detailed: bool,
     },
     /// Replies with a tar archive.
     Pack,
@@ -73,7 +90,13 @@ impl FileOperation {
     pub fn only_reads(&self) -> bool {
         matches!(
             self,
-            Self::Read(_) | Self::Stat | Self::List { .. } | Self::Search(_) | Self::Watch { .. } | Self::Pack
+            Self::Read(_)
+                | Self::Stat
+                | Self::Inspect { .. }
+                | Self::List { .. }
+                | Self::Search(_)
+                | Self::Watch { .. }
+                | Self::Pack
         )
     }
 
@@ -101,6 +124,14 @@ pub struct Search {
     pub limit: u32,
 }
 
+/// As `ls -l` shows a mode.
+pub fn mode_text(mode: u32) -> String {
+    let kind = b"?pc?d?b?-?l?s???"[(mode >> 12 & 15) as usize];
+    let rights =
+        b"rwxrwxrwx".iter().zip((0..9).rev()).map(|(letter, bit)| if mode >> bit & 1 == 1 { *letter } else { b'-' });
+    [kind].into_iter().chain(rights).map(char::from).collect()
+}
+
 /// Describes a symlink itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -112,6 +143,21 @@ pub struct Entry {
     pub gid: u32,
     pub modified_ms: i64,
     pub target: Option<FilePath>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Details {
+    /// Its path is absolute.
+    pub entry: Entry,
+    /// Names, or else numbers.
+    pub owner: String,
+    pub group: String,
+    pub accessed_ms: i64,
+    pub changed_ms: i64,
+    /// For a symlink that leads somewhere: the path without symlinks, and the mode of what is there.
+    pub leads_to: Option<(FilePath, u32)>,
+    /// The extended ones that start with `user.` and are short text.
+    pub attributes: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -127,6 +173,8 @@ pub struct Change {
     pub path: FilePath,
     /// The earlier path of what was renamed.
     pub from: Option<FilePath>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<Details>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

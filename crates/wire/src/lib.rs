@@ -14,7 +14,7 @@ pub use boot::{Boot, CgroupEntry, Counter, SpoolFile};
 pub use frame::{Frame, FrameError, Kind, MAX_DATA, MAX_FROM_GUEST, MAX_FROM_HOST, WINDOW, cost};
 pub use message::{
     Event, Exit, Failure, FailureKind, Identity, NamedShell, Offsets, Program, Request, START_CONTEXT, Size, Start,
-    Status,
+    Status, Usage,
 };
 
 pub const VERSION: u32 = 1;

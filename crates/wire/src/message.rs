@@ -33,6 +33,8 @@ pub enum Request {
     List,
     /// Gets `Activity`.
     Activity,
+    /// Gets `Usage`.
+    Usage,
     /// The sandbox is about to be stopped: keeps its processes' records for the next agent. Gets `Done`.
     Save,
     /// Timeouts stand still, and new commands wait. With `by_signal`, the agent also stops every process. Gets `Done`.
@@ -56,6 +58,20 @@ pub struct Identity {
     pub user: String,
     /// The user's home if absent.
     pub cwd: Option<String>,
+    /// For a file operation: it passes over permissions as root would, and what it makes is still the user's.
+    #[serde(default)]
+    pub is_privileged: bool,
+}
+
+/// By the sandbox's own account.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Since it started.
+    pub cpu_ms: u64,
+    /// The sum of its processes' resident sizes.
+    pub memory_bytes: u64,
+    /// 0 unless the disk is its own.
+    pub disk_bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +101,8 @@ pub enum Program {
     Shell(String),
     /// The user's own shell, which is not work while it waits at its prompt.
     Prompt,
+    /// The agent's own SFTP server, on standard input and output.
+    Sftp,
 }
 
 /// The command starts from the state that the last one of this name left.
@@ -148,6 +166,7 @@ pub enum Event {
         /// A command is at work.
         busy: bool,
     },
+    Usage(Usage),
     Done,
     Failed(Failure),
 }

@@ -36,12 +36,12 @@ pub use packages::is_package_variable;
 use serde::{Deserialize, Serialize};
 use stockade_api::{ExecEvent, Language, Limit, Limits, Name, Offsets, Outcome, Process, ProcessId, Result};
 use stockade_api::{SandboxId, SnapshotId, TerminalSize, Tier, VolumeMount, Workspace, WorkspaceId};
-pub use stockade_egress::{Authority, Credential, Outside, Overseer, Owner, Proxies, Question, Traffic};
+pub use stockade_egress::{Authority, Credential, Header, Outside, Overseer, Owner, Proxies, Question, Traffic};
 pub use stockade_image::inside::Place;
 pub use stockade_image::{DEFAULT_PATH, Digest, Registries, Settings as Presets, Signature, is_registry_variable};
 use stockade_policy::{Grant, Sources};
 pub use stockade_runtime::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend};
-pub use stockade_wire::{Program, START_CONTEXT, files};
+pub use stockade_wire::{Program, START_CONTEXT, Usage, files};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;
@@ -123,6 +123,8 @@ pub struct Cell {
 pub struct FileRequest {
     pub path: files::FilePath,
     pub user: Option<String>,
+    /// It passes over permissions as root would, and what it makes is still the user's.
+    pub is_privileged: bool,
     pub operation: files::FileOperation,
 }
 
@@ -224,6 +226,8 @@ pub trait Worker: Storage + Reviews {
 
     /// Whether it has an open request or an unfinished command.
     async fn is_busy(&self, id: &SandboxId) -> bool;
+
+    async fn usage(&self, id: &SandboxId) -> Result<Usage>;
 
     async fn exec(&self, id: &SandboxId, command: Command) -> Result<Events>;
 

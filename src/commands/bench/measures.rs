@@ -14,10 +14,10 @@ use crate::scratch::delete_all;
 /// Before each start, so that neither side is timed during the other's clean-up, or a pool's refill.
 pub const PAUSE: Duration = Duration::from_millis(30);
 /// Between larger pieces of work, after which the kernel goes on freeing namespaces for a while.
-const LONG_PAUSE: Duration = Duration::from_millis(500);
+pub const LONG_PAUSE: Duration = Duration::from_millis(500);
 const BURSTS: usize = 5;
 
-const BWRAP: &[&str] = &["bwrap", "--unshare-all", "--ro-bind", "/", "/", "/bin/true"];
+pub const BWRAP: &[&str] = &["bwrap", "--unshare-all", "--ro-bind", "/", "/", "/bin/true"];
 const TRUE: &[&str] = &["/bin/true"];
 
 pub fn has_bwrap() -> bool {
@@ -25,7 +25,7 @@ pub fn has_bwrap() -> bool {
 }
 
 /// Starts `count` copies, waits for all, and gives the number that failed.
-fn run_locally(argv: &[&str], count: u32) -> usize {
+pub fn run_locally(argv: &[&str], count: u32) -> usize {
     let spawn = |_| Command::new(argv[0]).args(&argv[1..]).env_clear().stderr(Stdio::null()).spawn().ok();
     let children: Vec<Option<Child>> = (0..count).map(spawn).collect();
     let statuses = children.into_iter().map(|child| child?.wait().ok());

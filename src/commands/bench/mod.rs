@@ -1,5 +1,6 @@
 //! Measures Stockade beside its baselines, in one run, on servers of its own.
 
+mod e2b;
 mod egress;
 mod images;
 mod keeping;
@@ -123,7 +124,7 @@ impl Args {
             Ok((woken, forks, keeping::workspace(server, workspace_files).await?))
         })
         .await?;
-        let timings = vec![
+        let mut timings = vec![
             Timing::at_most_times("time to interactive, no pool", cold, "bwrap", 3.0),
             Timing::at_most_times("time to interactive, warm pool", warm, "bwrap", 1.0),
             Timing::at_most_plus("exec round trip", exec, "local spawn", 1.5),
@@ -142,6 +143,15 @@ impl Args {
             Timing::at_most_times(format!("diff of 10 edits in {workspace_files} files"), diff, "git status", 2.0),
             Timing::at_most_times("create from that workspace again", again, "git status", 3.0),
         ];
+        if e2b::has_sdk() {
+            announce("E2B's SDK");
+            let [one, many] =
+                with_server(0, async |server| e2b::measure(server, self.runs, self.burst, has_bwrap).await).await?;
+            timings.push(Timing::at_most_times("time to interactive, E2B's Python SDK", one, "bwrap", 10.0));
+            timings.push(Timing::at_most_times(format!("{} of those at once", self.burst), many, "bwrap", 10.0));
+        } else {
+            print::note("`python3` lacks the package `e2b`, so that SDK is not measured");
+        }
         let report = Report::new(timings, memory, transfers, [through, ended], fork_space, unenforced);
         if self.json { print::json(&report) } else { report.print() }?;
         Ok(u8::from(report.has_failures()).into())

@@ -1,4 +1,4 @@
-mod reviewed;
+pub mod reviewed;
 
 use std::process::ExitCode;
 

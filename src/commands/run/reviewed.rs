@@ -13,7 +13,19 @@ use crate::{connect, print, promotion, question, review};
 pub async fn run(sandbox: SandboxOptions, exec: ExecOptions) -> Result<ExitCode> {
     let (client, folder, manner) = (connect::client()?, sandbox.workspace.clone().unwrap_or_default(), exec.manner());
     let command = exec.request();
-    let id = client.create(&CreateSandbox { env: command.env.clone(), ..sandbox.request(&client).await? }).await?.id;
+    let create = CreateSandbox { env: command.env.clone(), ..sandbox.request(&client).await? };
+    round(client, &create, command, manner, folder).await
+}
+
+/// `folder` is the one that was uploaded.
+pub async fn round(
+    client: Client,
+    create: &CreateSandbox,
+    command: stockade_api::ExecRequest,
+    manner: crate::attach::Manner,
+    folder: std::path::PathBuf,
+) -> Result<ExitCode> {
+    let id = client.create(create).await?.id;
     let id = id.as_str();
     let code = attach(&client, client.exec_stream(id, &command), manner).await;
     let is_done = match client.processes(id).await {

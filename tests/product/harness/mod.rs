@@ -1,5 +1,6 @@
 //! A data directory with its server, and ways to talk to it.
 
+mod clients;
 mod http;
 mod images;
 mod kernel;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
+pub use clients::{E2B_CONFIG, NO_CLIENTS, client_test, clients};
 pub use http::Response;
 pub use kernel::{KernelObjects, is_alive, processes_with};
 pub use namespace::in_own_namespaces;

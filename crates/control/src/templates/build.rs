@@ -38,6 +38,16 @@ pub(super) struct Build {
 type Layers = (Option<Digest>, State);
 
 impl Control {
+    /// For limits that a client sends whether or not its user asked for them.
+    pub fn enforceable(&self, limits: stockade_api::LimitsRequest) -> stockade_api::LimitsRequest {
+        let holds = |limit| !self.worker.offer().unenforced.contains(&limit);
+        stockade_api::LimitsRequest {
+            cpus: limits.cpus.filter(|_| holds(stockade_api::Limit::Cpus)),
+            memory_mib: limits.memory_mib.filter(|_| holds(stockade_api::Limit::MemoryMib)),
+            ..limits
+        }
+    }
+
     /// The build ends if the client leaves.
     pub async fn build_template(
         &self,

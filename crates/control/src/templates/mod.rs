@@ -54,7 +54,7 @@ fn content(record: &TemplateRecord) -> Result<Digest> {
 }
 
 impl Caller {
-    fn setting_templates(self, at: InProject) -> Result<Self> {
+    pub fn setting_templates(self, at: InProject) -> Result<Self> {
         self.require(self.may_set_templates, "change templates", "--allow-set-templates").and_then(|()| self.within(at))
     }
 

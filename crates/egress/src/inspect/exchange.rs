@@ -146,7 +146,7 @@ impl Exchanges {
             head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
         let (mut body, mut secrets) = (keeping(body, underway.clone()), self.secrets(&passage).await?);
-        if !secrets.is_empty() {
+        if !secrets.is_empty() || passage.gets_headers {
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         }
@@ -163,6 +163,8 @@ impl Exchanges {
         for secret in used.iter().cloned().map(Some).chain(used.is_empty().then_some(None)) {
             egress.note(Visit { secret, ..attempt(request).visit(false) }).await;
         }
+        let given = self.headers(&passage).await?;
+        given.iter().for_each(|header| header.put(&mut head, self.is_tls));
         head.headers.extend(self.proxy_authorization.clone().map(|value| (header::PROXY_AUTHORIZATION, value)));
 
         let mut response = self
@@ -172,7 +174,7 @@ impl Exchanges {
                 if passage.has_mirror && request.is_download() { &self.to_mirror } else { &self.upstream },
             )
             .await?;
-        let (mask, is_switching) = (self.mask(&secrets, response.status()), response.status().as_u16() == 101);
+        let (mask, is_switching) = (self.mask(&secrets, &given, response.status()), response.status().as_u16() == 101);
         match near.filter(|_| is_switching) {
             Some(near) => {
                 *self.websocket.lock() =
@@ -208,10 +210,11 @@ impl Exchanges {
     }
 
     /// A proxy's error page may quote the request.
-    fn mask(&self, secrets: &[Credential], status: StatusCode) -> Mask {
+    fn mask(&self, secrets: &[Credential], given: &[crate::Header], status: StatusCode) -> Mask {
         let password = self.proxy_authorization.iter().filter(|_| status.as_u16() >= 400);
         let password = password.filter_map(|value| value.as_bytes().rsplit(|byte| *byte == b' ').next()).map(Vec::from);
-        let mut mask = Mask::new(secrets.iter().flat_map(Credential::forms).chain(password).collect());
+        let hidden = secrets.iter().map(|secret| &secret.value).chain(given.iter().flat_map(|header| &header.hidden));
+        let mut mask = Mask::new(hidden.flat_map(|value| super::secrets::forms(value)).chain(password).collect());
         mask.swaps = secrets.iter().filter_map(Credential::swap).collect();
         mask
     }
@@ -226,6 +229,15 @@ impl Exchanges {
         let found =
             found.map_err(|error| self.refuse(StatusCode::BAD_GATEWAY, self.connection.attempt(), &error.message))?;
         Ok(found.into_iter().filter(|secret| secret.is_bound_to(host, *port)).collect())
+    }
+
+    async fn headers(&self, passage: &Passage) -> Result<Vec<crate::Header>, Refusal> {
+        let Connection { egress, host, port, .. } = &*self.connection;
+        if !passage.gets_headers {
+            return Ok(Vec::new());
+        }
+        let found = egress.around.overseer.headers(&egress.owner, host.to_string(), *port).await;
+        found.map_err(|error| self.refuse(StatusCode::BAD_GATEWAY, self.connection.attempt(), &error.message))
     }
 
     /// Gives the names of those that it put in.

@@ -6,11 +6,39 @@ use hyper::http::request::Parts;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use stockade_policy::{Host, Target};
 
-use crate::Credential;
+use crate::{Credential, Header};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 /// A shorter piece of base64 would turn up by chance.
 const MIN_ENCODED: usize = 8;
+
+/// The ways in which a server is likely to give the value back.
+pub(super) fn forms(value: &str) -> Vec<Vec<u8>> {
+    let json = serde_json::to_string(value).unwrap_or_default();
+    let json = json.get(1..json.len().saturating_sub(1)).unwrap_or_default();
+    let mut forms =
+        vec![value.into(), utf8_percent_encode(value, RESERVED).to_string(), json.into(), json.replace('/', "\\/")];
+    // In base64 it can start at three places in a group. The characters at its edges depend on its neighbours.
+    for before in 0..3 {
+        let encoded = STANDARD.encode_to_string([&[0; 2][..before], value.as_bytes()].concat());
+        let own = encoded.get((before * 8).div_ceil(6)..(before + value.len()) * 8 / 6);
+        forms.extend(own.filter(|own| own.len() >= MIN_ENCODED).map(String::from));
+    }
+    forms.into_iter().map(String::into_bytes).collect()
+}
+
+impl Header {
+    /// One with a hidden part goes only over TLS.
+    pub(super) fn put(&self, head: &mut Parts, is_tls: bool) {
+        if let (Ok(name), Ok(mut value)) =
+            (header::HeaderName::try_from(&self.name), HeaderValue::try_from(&self.value))
+            && (is_tls || self.hidden.is_empty())
+        {
+            value.set_sensitive(true);
+            head.headers.insert(name, value);
+        }
+    }
+}
 
 impl Credential {
     pub(super) fn is_bound_to(&self, host: &Host, port: u16) -> bool {
@@ -24,20 +52,6 @@ impl Credential {
             (None, Some(name)) => self.fill_query(head, name),
             (None, None) => false,
         }
-    }
-
-    /// The ways in which a server is likely to give the value back.
-    pub(super) fn forms(&self) -> Vec<Vec<u8>> {
-        let json = serde_json::to_string(&self.value).unwrap_or_default();
-        let json = json.get(1..json.len().saturating_sub(1)).unwrap_or_default();
-        let mut forms = vec![self.value.clone(), self.escaped(), json.into(), json.replace('/', "\\/")];
-        // In base64 it can start at three places in a group. The characters at its edges depend on its neighbours.
-        for before in 0..3 {
-            let encoded = STANDARD.encode_to_string([&[0; 2][..before], self.value.as_bytes()].concat());
-            let own = encoded.get((before * 8).div_ceil(6)..(before + self.value.len()) * 8 / 6);
-            forms.extend(own.filter(|own| own.len() >= MIN_ENCODED).map(String::from));
-        }
-        forms.into_iter().map(String::into_bytes).collect()
     }
 
     /// So that a link which repeats the query can be followed.

@@ -1,11 +1,11 @@
-//! Moves and removes.
+//! Moves and removes, and changes owners and modes.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, lchown, symlink};
 use std::path::Path;
 
-use rustix::fs::{Access, CWD, RenameFlags, access, renameat_with};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 use stockade_archive::draft_name;
 use stockade_wire::FailureKind;
 
@@ -17,6 +17,13 @@ pub fn remove(path: &Path, recursive: bool) -> Result {
         return Err(refuse(FailureKind::Invalid, path, "does not end in a name, so it is not removed"));
     }
     erase(path, recursive).map_err(failed("remove", path))
+}
+
+pub fn set_access(path: &Path, uid: Option<u32>, gid: Option<u32>, mode: Option<u32>) -> Result {
+    let set_mode = |mode| fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode));
+    std::os::unix::fs::chown(path, uid, gid)
+        .and_then(|()| mode.map_or(Ok(()), set_mode))
+        .map_err(failed("change", path))
 }
 
 fn erase(path: &Path, recursive: bool) -> io::Result<()> {
@@ -43,7 +50,7 @@ pub fn rename(from: &Path, to: &Path, overwrite: bool) -> Result {
         if above.is_some_and(|above| above.starts_with(source.join(from.file_name().unwrap_or_default()))) {
             return invalid("a folder cannot go inside itself");
         }
-        access(&source, Access::WRITE_OK)?;
+        super::require_writable(&source)?;
         fs::create_dir_all(to.parent().unwrap_or(to))?;
         match put(from) {
             // Between overlays; and without root, for any folder of a template or workspace.

@@ -43,7 +43,7 @@ pub fn edit(path: &Path, old: &[u8], new: &[u8], all: bool) -> Result {
             return Err(too_large());
         }
     }
-    write::replace(path, None, edited.chain(&text[used..]))?;
+    write::replace(path, None, &Default::default(), edited.chain(&text[used..]))?;
     reply(&count)
 }
 

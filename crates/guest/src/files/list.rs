@@ -59,7 +59,7 @@ fn split(pattern: &str) -> (&str, &str) {
     pattern.split_at(plain.rfind('/').map_or(0, |slash| slash + 1))
 }
 
-fn describe(path: &Path) -> io::Result<Entry> {
+pub fn describe(path: &Path) -> io::Result<Entry> {
     let metadata = fs::symlink_metadata(path)?;
     let target = metadata.is_symlink().then(|| fs::read_link(path).ok()).flatten();
     Ok(Entry {

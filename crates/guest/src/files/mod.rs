@@ -1,6 +1,7 @@
 //! File operations. They run as the calling user, inside the sandbox, so the host never resolves a guest's path.
 
 mod change;
+mod details;
 mod edit;
 mod list;
 mod read;
@@ -34,7 +35,9 @@ pub fn run(path: &FilePath, operation: &FileOperation, user: &User, started: imp
     }
     match operation {
         FileOperation::Read(range) => read::read(path, *range, opened),
-        FileOperation::Write { mode } => write::replace(path, *mode, input()),
+        FileOperation::Write { mode, attributes } => write::replace(path, *mode, attributes, input()),
+        FileOperation::Inspect { depth } => details::inspect(path, *depth),
+        FileOperation::SetAccess { uid, gid, mode } => change::set_access(path, *uid, *gid, *mode),
         FileOperation::Edit { old, new, all } => edit::edit(path, old.as_bytes(), new.as_bytes(), *all),
         FileOperation::Stat => list::stat(path),
         FileOperation::List { depth, glob, after, limit } => {
@@ -45,7 +48,7 @@ pub fn run(path: &FilePath, operation: &FileOperation, user: &User, started: imp
         FileOperation::MakeFolder => std::fs::create_dir_all(path).map_err(failed("make", path)),
         FileOperation::Move { to, overwrite } => change::rename(path, &resolve(to), *overwrite),
         FileOperation::Remove { recursive } => change::remove(path, *recursive),
-        FileOperation::Watch { recursive } => watch::watch(path, *recursive, opened),
+        FileOperation::Watch { recursive, detailed } => watch::watch(path, *recursive, *detailed, opened),
         FileOperation::Pack => pack(path, started).map_err(|error| explain("pack", &error)),
         FileOperation::Unpack => {
             let target = Target { folder: path, only: None, keeps_privileges: true };
@@ -78,6 +81,12 @@ fn reply(line: &impl Serialize) -> Result {
 fn shown(path: &Path) -> FilePath {
     let short = path.strip_prefix(".").ok().filter(|rest| !rest.starts_with("~") && *rest != Path::new(""));
     short.unwrap_or(path).as_os_str().as_bytes().to_vec().into()
+}
+
+/// By the rights that this process has, where `access` would go by its user alone.
+fn require_writable(path: &Path) -> io::Result<()> {
+    use rustix::fs::{Access, AtFlags, CWD, accessat};
+    Ok(accessat(CWD, path, Access::WRITE_OK, AtFlags::EACCESS)?)
 }
 
 /// Without a final `/` or `/.`, which would lead through a symlink.

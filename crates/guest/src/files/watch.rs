@@ -17,6 +17,7 @@ use stockade_wire::{Failure, FailureKind};
 
 use super::walk::Walk;
 use super::{Result, failed, reply, shown};
+use crate::user::Names;
 
 /// The two halves of a rename come together. A first half that stays alone this long has left the watched folders.
 const SECOND_HALF: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
@@ -25,18 +26,27 @@ struct Watcher<'a> {
     inotify: &'a OwnedFd,
     folders: HashMap<i32, PathBuf>,
     recursive: bool,
+    /// For a watch that gives details.
+    names: Option<Names>,
     /// A file is watched through its folder, so that it may be replaced.
     only: Option<OsString>,
     /// The first half of a rename, and its cookie.
     leaving: Option<(u32, PathBuf)>,
 }
 
-pub fn watch(path: &Path, recursive: bool, opened: impl Fn()) -> Result {
+pub fn watch(path: &Path, recursive: bool, detailed: bool, opened: impl Fn()) -> Result {
     let is_folder = fs::metadata(path).map_err(failed("watch", path))?.is_dir();
     let inotify = inotify::init(CreateFlags::CLOEXEC).map_err(|_| exhausted())?;
     let (folder, only) = if is_folder { (path.into(), None) } else { (path.with_file_name("."), path.file_name()) };
     let (recursive, only) = (recursive && is_folder, only.map(OsString::from));
-    let mut watcher = Watcher { inotify: &inotify, folders: HashMap::new(), recursive, only, leaving: None };
+    let mut watcher = Watcher {
+        inotify: &inotify,
+        folders: HashMap::new(),
+        recursive,
+        names: detailed.then(Names::read),
+        only,
+        leaving: None,
+    };
     let top = watcher.add(&super::itself(&folder), WatchFlags::MOVE_SELF).map_err(failed("watch", path))?;
     watcher.add_below(&folder, false)?;
     opened();
@@ -54,10 +64,10 @@ pub fn watch(path: &Path, recursive: bool, opened: impl Fn()) -> Result {
             watcher.give_up_rename()?;
         }
         if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
-            tell(ChangeKind::Overflow, path, None)?;
+            tell(ChangeKind::Overflow, path)?;
             watcher.add_below(&folder, false)?;
         } else if event.wd() == top && flags.intersects(ReadFlags::IGNORED | ReadFlags::MOVE_SELF) {
-            return if is_folder { tell(ChangeKind::Remove, path, None) } else { Ok(()) };
+            return if is_folder { tell(ChangeKind::Remove, path) } else { Ok(()) };
         } else if flags.contains(ReadFlags::IGNORED) {
             watcher.folders.remove(&event.wd());
         } else if let (Some(folder), Some(name)) = (watcher.folders.get(&event.wd()), event.file_name()) {
@@ -110,6 +120,9 @@ impl Watcher<'_> {
             Some(draft) if is_draft(draft) => {
                 if draft.as_os_str().as_bytes().ends_with(NEW_DRAFT_SUFFIX.as_bytes()) {
                     self.report(ChangeKind::Create, &path, None)?;
+                    if self.names.is_some() {
+                        self.report(ChangeKind::Attributes, &path, None)?;
+                    }
                 }
                 self.report(ChangeKind::Write, &path, None)?;
             }
@@ -137,15 +150,16 @@ impl Watcher<'_> {
     fn report(&self, kind: ChangeKind, path: &Path, from: Option<&Path>) -> Result {
         let is_wanted = |path: &Path| self.only.as_ref().is_none_or(|only| path.file_name() == Some(only));
         if !is_draft(path) && (is_wanted(path) || from.is_some_and(is_wanted)) {
-            tell(kind, path, from)
+            let details = self.names.as_ref().and_then(|names| super::details::describe(path, names).ok());
+            reply(&Change { kind, path: shown(path), from: from.map(shown), details })
         } else {
             Ok(())
         }
     }
 }
 
-fn tell(kind: ChangeKind, path: &Path, from: Option<&Path>) -> Result {
-    reply(&Change { kind, path: shown(path), from: from.map(shown) })
+fn tell(kind: ChangeKind, path: &Path) -> Result {
+    reply(&Change { kind, path: shown(path), from: None, details: None })
 }
 
 fn is_draft(path: &Path) -> bool {

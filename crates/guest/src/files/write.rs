@@ -1,9 +1,9 @@
+use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, access};
 use stockade_archive::{copy, draft_name};
 
 use super::{Result, failed, not_a_file};
@@ -12,7 +12,7 @@ use super::{Result, failed, not_a_file};
 const MAX_LINKS: usize = 40;
 
 /// Replaces the file, all or nothing, and makes its folders. Unless a mode is given, it keeps its own.
-pub fn replace(path: &Path, mode: Option<u32>, content: impl Read) -> Result {
+pub fn replace(path: &Path, mode: Option<u32>, attributes: &BTreeMap<String, String>, content: impl Read) -> Result {
     let failed = failed::<io::Error>("write", path);
     let (target, old) = match fs::canonicalize(path) {
         Ok(target) => (target, Some(fs::metadata(path).map_err(&failed)?)),
@@ -23,7 +23,7 @@ pub fn replace(path: &Path, mode: Option<u32>, content: impl Read) -> Result {
     let folder = target.parent().filter(|_| names_a_file && old.as_ref().is_none_or(|old| old.is_file()));
     let folder = folder.ok_or_else(|| not_a_file(path))?;
     if old.is_some() {
-        access(&target, Access::WRITE_OK).map_err(|error| failed(error.into()))?;
+        super::require_writable(&target).map_err(&failed)?;
     }
     fs::create_dir_all(folder).map_err(&failed)?;
 
@@ -32,6 +32,9 @@ pub fn replace(path: &Path, mode: Option<u32>, content: impl Read) -> Result {
     let mut draft = File::options().write(true).create_new(true).mode(private).open(&draft_path).map_err(&failed)?;
     let replace = || {
         copy(content, &mut draft)?;
+        for (name, value) in attributes {
+            rustix::fs::fsetxattr(&draft, name, value.as_bytes(), rustix::fs::XattrFlags::empty())?;
+        }
         if let Some(old) = &old {
             let _ = fchown(&draft, Some(old.uid()), Some(old.gid()));
         }

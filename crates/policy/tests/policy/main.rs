@@ -29,7 +29,7 @@ fn allowing(policy: Policy, flags: &[&str]) -> Policy {
 fn grant(policy: &Policy, ceilings: &[&Policy]) -> Grant {
     let pip = Sources { origins: vec!["https://ba.test".into(), "https://10.1.0.1".into()], ..Sources::default() };
     let ceilings = ceilings.iter().copied().cloned().collect();
-    Grant { policy: policy.clone(), ceilings, packages: [("pip".into(), pip)].into() }
+    Grant { policy: policy.clone(), ceilings, packages: [("pip".into(), pip)].into(), ..Grant::default() }
 }
 
 fn rules(policy: &Policy) -> Rules {

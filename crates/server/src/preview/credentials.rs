@@ -9,6 +9,8 @@ pub const TOKEN: &str = "stockade_token";
 /// For a request whose `Authorization` is meant for the program.
 const KEY_HEADER: &str = "stockade-key";
 const TOKEN_HEADER: &str = "stockade-token";
+/// Where E2B's clients put a token for a sandbox's ports.
+pub const TRAFFIC_HEADER: &str = "e2b-traffic-access-token";
 /// Each costs a check of its signature.
 const MAX_TOKENS: usize = 8;
 
@@ -30,7 +32,7 @@ impl Credentials {
         let headers = request.headers_mut();
         let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).trim().to_owned();
         let mut key = headers.get(KEY_HEADER).map(text);
-        tokens.extend(headers.get(TOKEN_HEADER).map(text));
+        tokens.extend([TOKEN_HEADER, TRAFFIC_HEADER].into_iter().filter_map(|name| headers.get(name).map(text)));
         key = key.or_else(|| headers.get_all(AUTHORIZATION).iter().find_map(key_in));
         let with_key: Vec<HeaderName> =
             headers.iter().filter(|(_, value)| key_in(value).is_some()).map(|it| it.0.clone()).collect();
@@ -42,8 +44,11 @@ impl Credentials {
             HeaderValue::from_bytes(rest.trim_ascii()).ok().filter(|rest| !rest.is_empty())
         });
         rewrite(headers, REFERER, |value| (!text(&value).contains(TOKEN)).then_some(value));
-        let own: Vec<HeaderName> =
-            headers.keys().filter(|name| name.as_str().starts_with("stockade-")).cloned().collect();
+        let own: Vec<HeaderName> = headers
+            .keys()
+            .filter(|name| ["stockade-", "e2b-"].iter().any(|start| name.as_str().starts_with(start)))
+            .cloned()
+            .collect();
         own.iter().for_each(|name| drop(headers.remove(name)));
         tokens.truncate(MAX_TOKENS);
         cookies.truncate(MAX_TOKENS);

@@ -56,10 +56,15 @@ impl Domain {
 
     /// `is_tls` and `port` are the server's own.
     pub fn origin(&self, label: &str, is_tls: bool, port: u16) -> String {
+        let scheme = if self.is_tls().unwrap_or(is_tls) { "https" } else { "http" };
+        format!("{scheme}://{label}.{}", self.authority(is_tls, port))
+    }
+
+    /// With the port, unless that is the usual one.
+    pub fn authority(&self, is_tls: bool, port: u16) -> String {
         let (is_tls, port) = self.front.unwrap_or((is_tls, Some(port)));
-        let (scheme, usual) = if is_tls { ("https", 443) } else { ("http", 80) };
-        let port = port.filter(|port| *port != usual).map_or(String::new(), |port| format!(":{port}"));
-        format!("{scheme}://{label}.{}{port}", self.name)
+        let port = port.filter(|port| *port != if is_tls { 443 } else { 80 });
+        port.map_or(self.name.clone(), |port| format!("{}:{port}", self.name))
     }
 }
 

@@ -9,12 +9,14 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::http::{HeaderValue, Method, Request, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+pub use credentials::TRAFFIC_HEADER;
 use credentials::{Credentials, TOKEN};
 pub use domain::Domain;
 pub use proxy::{Upstream, splice};
 use stockade_api::{Code, Error, Result, SignedUrl};
 use stockade_control::{Control, Token};
 
+use crate::e2b;
 use crate::listen::Peer;
 use crate::port::Port;
 use crate::rest::Failure;
@@ -26,6 +28,8 @@ pub struct Previews {
     pub control: Control,
     pub domain: Domain,
     pub port: Arc<Port>,
+    /// The template that stands in for each that an E2B client names.
+    pub e2b_templates: std::collections::BTreeMap<String, String>,
 }
 
 /// Where a request is meant to go.
@@ -41,11 +45,13 @@ impl Previews {
     pub fn target<B>(&self, request: &Request<B>) -> Option<Result<Target>> {
         let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let host = request.uri().host().or(text("host")).unwrap_or_default();
-        let (sandbox, port, by_host) = match (self.domain.label(host), text(SANDBOX_HEADER), text(PORT_HEADER)) {
-            (Some((port, sandbox)), ..) => (Some(sandbox), Some(port), true),
-            (None, None, None) => return None,
-            (None, sandbox, port) => (sandbox.map(String::from), port.map(String::from), false),
-        };
+        let named = text(SANDBOX_HEADER).or(text(e2b::SANDBOX_HEADER));
+        let (sandbox, port, by_host) =
+            match (self.domain.label(host), named, text(PORT_HEADER).or(text(e2b::PORT_HEADER))) {
+                (Some((port, sandbox)), ..) => (Some(sandbox), Some(port), true),
+                (None, None, None) => return None,
+                (None, sandbox, port) => (sandbox.map(String::from), port.map(String::from), false),
+            };
         let target = || Some(Target { sandbox: sandbox?, port: port?.parse().ok()?, by_host });
         let hint = "use the host PORT-ID.DOMAIN, or send both `Stockade-Sandbox` and `Stockade-Port`";
         Some(target().ok_or_else(|| Error::invalid("a preview needs a sandbox, and a port from 1 to 65535", hint)))
@@ -67,6 +73,15 @@ impl Previews {
         let own_port = self.port.keep_open_until(token.expires_at)?;
         let origin = self.domain.origin(&format!("{port}-{}", token.sandbox), self.port.is_tls(), own_port);
         Ok(SignedUrl { url: format!("{origin}/?{TOKEN}={}", token.text), expires_at: token.expires_at })
+    }
+
+    /// Opens the server's port if it has none, and keeps it open for a week.
+    pub fn address(&self) -> Result<stockade_api::Address> {
+        // In whole hours, since each change of it is written down.
+        let until = jiff::Timestamp::from_second((jiff::Timestamp::now().as_second() / 3600 + 7 * 24) * 3600)
+            .unwrap_or_default();
+        let domain = self.domain.authority(self.port.is_tls(), self.port.keep_open_until(until)?);
+        Ok(stockade_api::Address { url: self.port.url_until(until)?, domain, templates: self.e2b_templates.clone() })
     }
 
     async fn pass_on(
@@ -114,7 +129,10 @@ impl Previews {
         }
         if !target.by_host {
             // No cache may take this for the API's own reply.
-            headers.append(header::VARY, HeaderValue::from_static("Stockade-Sandbox, Stockade-Port"));
+            headers.append(
+                header::VARY,
+                HeaderValue::from_static("Stockade-Sandbox, Stockade-Port, E2b-Sandbox-Id, E2b-Sandbox-Port"),
+            );
         }
         Ok(response)
     }

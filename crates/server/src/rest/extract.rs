@@ -25,13 +25,18 @@ impl FromRequestParts<Door> for Authenticated {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, door: &Door) -> Reply<Self> {
-        let key = parts.headers.get(header::AUTHORIZATION).map(|value| {
-            let credentials = value.to_str().ok().and_then(|text| text.split_once(' '));
-            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, key)| key.trim())
-        });
+        let key = bearer(&parts.headers);
         let is_owner = parts.extensions.get::<Peer>().is_some_and(|peer| peer.is_owner);
         Ok(Self(door.control.clone(), door.control.authenticate(key, is_owner).await?))
     }
+}
+
+/// Credentials of another kind give an empty key.
+pub fn bearer(headers: &axum::http::HeaderMap) -> Option<&str> {
+    headers.get(header::AUTHORIZATION).map(|value| {
+        let credentials = value.to_str().ok().and_then(|text| text.split_once(' '));
+        credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, key)| key.trim())
+    })
 }
 
 pub struct Path<T>(pub T);

@@ -2,7 +2,7 @@
 
 mod approvals;
 mod exec;
-mod extract;
+pub mod extract;
 mod files;
 mod identity;
 mod keys;
@@ -24,7 +24,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::{Method, Uri};
 use axum::routing::{delete, get, post, put};
-pub use reply::Failure;
+pub use reply::{Failure, json_lines};
 use stockade_api::{Code, Error, PREFIX};
 use stockade_control::Control;
 
@@ -76,6 +76,7 @@ pub fn router(control: Control, previews: Arc<Previews>, max_json_bytes: u64) ->
         .route("/sandboxes/{id}/reviews/{review}/patch", get(reviews::patch))
         .route("/sandboxes/{id}/reviews/{review}/promote", post(reviews::promote))
         .route("/sandboxes/{id}/reviews/{review}/promoted", post(reviews::promoted))
+        .route("/e2b/address", post(ports::address))
         .route("/imports", post(snapshots::import))
         .route("/prune", post(sandboxes::prune))
         .route("/events", get(sandboxes::events))
@@ -108,6 +109,7 @@ pub fn router(control: Control, previews: Arc<Previews>, max_json_bytes: u64) ->
         .route(identity::DISCOVERY, get(identity::discovery))
         .route(identity::KEYS, get(identity::keys))
         .route("/healthz", get(openapi::health))
+        .route("/llms.txt", get(openapi::guide))
         .route("/openapi.json", get(openapi::document))
         .fallback(|uri: Uri| async move { no_route(Code::NotFound, format!("there is no route {:.200}", uri.path())) })
         .method_not_allowed_fallback(|method: Method| async move {

@@ -63,6 +63,7 @@ use super::{
         files::unpack,
         ports::url,
         ports::tcp,
+        ports::address,
         policies::apply,
         policies::suggest,
         policies::explain,
@@ -112,4 +113,9 @@ pub async fn document() -> Json<Value> {
     document["components"]["securitySchemes"] = json!({ "key": { "type": "http", "scheme": "bearer" } });
     document["security"] = json!([{ "key": [] }]);
     Json(document)
+}
+
+/// For a model that has `curl` and nothing else.
+pub async fn guide() -> &'static str {
+    include_str!("llms.txt")
 }

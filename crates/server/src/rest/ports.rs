@@ -58,3 +58,12 @@ pub async fn tcp(
     });
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(header::CONNECTION, "upgrade"), (header::UPGRADE, "tcp")]).into_response())
 }
+
+/// Say where E2B's SDKs find the server. One that has no TCP port opens one on loopback
+#[utoipa::path(
+    post, path = "/e2b/address", operation_id = "e2b_address",
+    responses((status = 200, description = "The address", body = stockade_api::Address)),
+)]
+pub async fn address(_: Authenticated, State(door): State<Door>) -> Reply<Json<stockade_api::Address>> {
+    Ok(Json(door.previews.address()?))
+}

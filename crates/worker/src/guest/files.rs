@@ -8,8 +8,9 @@ use crate::{ByteStream, Content, FileRequest};
 
 impl Guest {
     pub async fn file(self, request: FileRequest, input: Option<ByteStream>) -> Result<Content> {
-        let FileRequest { path, user, operation } = request;
-        let request = Request::File { identity: self.identity(user, None), path, operation };
+        let FileRequest { path, user, is_privileged, operation } = request;
+        let identity = stockade_wire::Identity { is_privileged, ..self.identity(user, None) };
+        let request = Request::File { identity, path, operation };
         let Begun { size, stream, .. } = self.begin(&request).await?;
         let Some(input) = input else { return Ok(Content { size, bytes: self.reply(stream) }) };
         let pieces = input.map_ok(|bytes| stream::iter([Ok(upload::header(&bytes).into()), Ok(bytes)])).try_flatten();

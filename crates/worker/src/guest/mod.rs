@@ -49,6 +49,13 @@ impl Guest {
         self.link.has_streams() || matches!(self.link.ask(&Request::Activity).await, Ok(Event::Activity { busy: true }))
     }
 
+    pub async fn usage(&self) -> Result<crate::Usage> {
+        match tokio::time::timeout(ANSWER_WITHIN, self.link.ask(&Request::Usage)).await.unwrap_or(Err(Closed)) {
+            Ok(Event::Usage(usage)) => Ok(usage),
+            other => Err(unexpected(&self.id, other)),
+        }
+    }
+
     /// Lets its processes' output and status outlast a stop.
     pub async fn save(&self) {
         if !matches!(tokio::time::timeout(ANSWER_WITHIN, self.tell(Request::Save)).await, Ok(Ok(()))) {
@@ -79,7 +86,11 @@ impl Guest {
     }
 
     fn identity(&self, user: Option<String>, cwd: Option<String>) -> Identity {
-        Identity { user: user.unwrap_or_else(|| self.defaults.user.clone()), cwd: self.folder(cwd) }
+        Identity {
+            user: user.unwrap_or_else(|| self.defaults.user.clone()),
+            cwd: self.folder(cwd),
+            is_privileged: false,
+        }
     }
 
     async fn open(&self, request: &Request) -> Result<Stream> {

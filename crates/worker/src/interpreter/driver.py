@@ -196,8 +196,35 @@ def settle(coroutine: Any) -> Any:
     return value
 
 
+def run_shell(text: str) -> None:
+    import subprocess
+
+    flush()
+    subprocess.run(text, shell=True, check=False)
+
+
+def with_shell_lines(source: str) -> str:
+    """Rewrites each line that Python refuses and a notebook would give to a shell."""
+    lines = source.encode().splitlines()
+    while b"!" in source.encode() or b"%pip" in source.encode():
+        try:
+            compile(source, "", "exec", ast.PyCF_ONLY_AST | State.flags, dont_inherit=True)
+            break
+        except SyntaxError as error:
+            index = min(max((error.lineno or 1) - 1, 0), len(lines) - 1)
+        text = lines[index].lstrip()
+        if not text.startswith((b"!", b"%pip ")):
+            break
+        indent = lines[index][: -len(text)]
+        lines[index] = indent + f"__shell__({text[1:].decode()!r})".encode()
+        source = b"\n".join(lines).decode()
+        vars(builtins)["__shell__"] = run_shell
+    return source
+
+
 def evaluate(source: str) -> Any:
     State.count += 1
+    source = with_shell_lines(source)
     name = f"<call-{State.count}>"
     lines = source.encode().splitlines()  # Unlike str, bytes break only where the parser does.
     linecache.cache[name] = (len(source), None, [line.decode() + "\n" for line in lines], name)

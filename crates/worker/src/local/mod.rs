@@ -418,6 +418,10 @@ impl Worker for LocalWorker {
         guest.is_busy().await || sandbox.interpreters.has_call()
     }
 
+    async fn usage(&self, id: &SandboxId) -> Result<crate::Usage> {
+        self.guest(id)?.usage().await
+    }
+
     async fn exec(&self, id: &SandboxId, command: Command) -> Result<Events> {
         let (sandbox, has_result) = (self.find(id)?, !command.detached);
         let start = sandbox.guest()?.exec(command, sandbox.defaults.env.clone(), None);
