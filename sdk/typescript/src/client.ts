@@ -1,0 +1,65 @@
+import { execute, programFields } from "./commands/execute.js";
+import { gather } from "./commands/gather.js";
+import { lost } from "./errors.js";
+import { Approvals, Keys, Policies, Secrets } from "./groups/access.js";
+import { Sandboxes, Snapshots, Volumes } from "./groups/sandboxes.js";
+import { Templates } from "./groups/templates.js";
+import { type Content, holdErrors } from "./link/exchange.js";
+import { type ClientOptions, settle } from "./link/settings.js";
+import { type Abortable, asQuery, Transport } from "./link/transport.js";
+import type { RunOptions } from "./options.js";
+import { type ArchiveOptions, type FolderOptions, uploadArchive, uploadFolder, withUpload } from "./uploads.js";
+import type { Command, Result } from "./wire/commands.js";
+import type { Notice, SandboxFields, Upload } from "./wire/sandboxes.js";
+
+/** One server. Nothing is connected or started before the first call. */
+export class Client {
+  readonly sandboxes: Sandboxes;
+  readonly templates: Templates;
+  readonly snapshots: Snapshots;
+  readonly volumes: Volumes;
+  readonly policies: Policies;
+  readonly secrets: Secrets;
+  readonly approvals: Approvals;
+  readonly keys: Keys;
+  readonly #transport: Transport;
+
+  constructor(options: ClientOptions = {}) {
+    const transport = (this.#transport = new Transport(settle(options)));
+    this.sandboxes = new Sandboxes(transport);
+    this.templates = new Templates(transport);
+    this.snapshots = new Snapshots(transport);
+    this.volumes = new Volumes(transport);
+    this.policies = new Policies(transport);
+    this.secrets = new Secrets(transport);
+    this.approvals = new Approvals(transport);
+    this.keys = new Keys(transport);
+  }
+
+  /** Runs a command in a sandbox of its own, which is then deleted with all its changes. */
+  async run(command: Command, options: SandboxFields & RunOptions = {}): Promise<Result> {
+    holdErrors(options.stdin);
+    const fields = { ...(await withUpload(this.#transport, options)), ...programFields(command) };
+    return gather(fields, (rest) => execute(this.#transport, "/run/stream", rest));
+  }
+
+  /** Uploads a folder without what git ignores, for use as a `workspace` or a build's `context`. */
+  upload(folder: string, options?: FolderOptions): Promise<Upload>;
+  /** The same with a tar archive, of which nothing is left out. */
+  upload(archive: Exclude<Content, string>, options?: ArchiveOptions): Promise<Upload>;
+  upload(source: Content, options: FolderOptions | ArchiveOptions = {}): Promise<Upload> {
+    if (typeof source === "string") return uploadFolder(this.#transport, source, options);
+    return uploadArchive(this.#transport, source, options);
+  }
+
+  /** Approvals that wait and sandboxes about to expire: those that there are, then each new one. */
+  async *events(options: Abortable = {}): AsyncGenerator<Notice, void> {
+    yield* (await this.#transport.open("GET", "/events", asQuery(options))).lines<Notice>();
+    throw lost("the server ended the stream of events");
+  }
+
+  /** Closes its connections, which ends the calls in hand. A program can end without this. */
+  close(): void {
+    this.#transport.close();
+  }
+}

@@ -1,0 +1,41 @@
+import { homedir } from "node:os";
+import { isAbsolute, join, resolve } from "node:path";
+
+import { invalid } from "../errors.js";
+
+export interface ClientOptions {
+  /** `http://`, `https://` or `ssh://[USER@]HOST[:PORT]`. By default `STOCKADE_URL`, or else the local server. */
+  url?: string;
+  /** By default `STOCKADE_API_KEY`. The local server needs none. */
+  apiKey?: string;
+  /** Selects the local server that has this data directory. By default `STOCKADE_DATA_DIR`. */
+  dataDir?: string;
+  /** How often a request that is safe to repeat is repeated. By default 3. With 0, no stream is resumed either. */
+  retries?: number;
+}
+
+/** Options with their defaults filled in. `url` and `apiKey` are empty if there is none. */
+export type Settings = Required<ClientOptions>;
+
+export function settle(options: ClientOptions): Settings {
+  const { STOCKADE_URL = "", STOCKADE_API_KEY = "", STOCKADE_DATA_DIR } = process.env;
+  const url = (options.url ?? (options.dataDir ? "" : STOCKADE_URL)).trim();
+  const keyIsForAnotherServer = ![url, ""].includes(STOCKADE_URL.trim());
+  const apiKey = (options.apiKey ?? (keyIsForAnotherServer ? "" : STOCKADE_API_KEY)).trim();
+  if (!/^[!-~]*$/.test(apiKey)) throw invalid("the API key has characters that no key has", "a key starts with `stk_`");
+  const retries = options.retries ?? 3;
+  if (!Number.isInteger(retries) || retries < 0) throw invalid(`\`retries\` is ${retries}`, "give 0 or more");
+  const dataDir = url ? "" : resolve(options.dataDir || STOCKADE_DATA_DIR || defaultDataDir());
+  return { url, apiKey, dataDir, retries };
+}
+
+function defaultDataDir(): string {
+  if (process.geteuid?.() === 0) return "/var/lib/stockade";
+  const xdg = process.env.XDG_DATA_HOME ?? "";
+  return join(isAbsolute(xdg) ? xdg : join(homedir(), ".local/share"), "stockade");
+}
+
+/** The environment in which the `stockade` command talks to the same server. */
+export function environmentFor({ url, apiKey, dataDir }: Settings): NodeJS.ProcessEnv {
+  return { ...process.env, STOCKADE_URL: url, STOCKADE_API_KEY: apiKey, STOCKADE_DATA_DIR: dataDir };
+}
