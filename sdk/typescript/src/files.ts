@@ -2,7 +2,7 @@ import { isUtf8 } from "node:buffer";
 import { isAbsolute } from "node:path";
 import type { Readable } from "node:stream";
 
-import { lost, StockadeError } from "./errors.js";
+import { invalid, lost, StockadeError } from "./errors.js";
 import { runCli } from "./link/cli.js";
 import type { Content } from "./link/exchange.js";
 import { Escaped, route } from "./link/route.js";
@@ -117,12 +117,12 @@ export class Files {
   }
 
   /** Copies a file or a folder from this machine, as `stockade cp` does. */
-  upload(local: string, path: string, options: FileOptions = {}): Promise<void> {
+  async upload(local: string, path: string, options: FileOptions = {}): Promise<void> {
     return this.#copy([onThisMachine(local), `${this.#sandbox}:${path}`], options);
   }
 
   /** Copies a file or a folder to this machine, as `stockade cp` does. */
-  download(path: string, local: string, options: FileOptions = {}): Promise<void> {
+  async download(path: string, local: string, options: FileOptions = {}): Promise<void> {
     return this.#copy([`${this.#sandbox}:${path}`, onThisMachine(local)], options);
   }
 
@@ -142,5 +142,6 @@ function exact(path: Path): string | Uint8Array | Escaped {
 
 /** `stockade cp` would take `a:b` for a path in a sandbox, and `-` for its input. */
 function onThisMachine(path: string): string {
+  if (path === "") throw invalid("the path on this machine is empty", "write `.` for the current folder");
   return isAbsolute(path) ? path : `./${path}`;
 }

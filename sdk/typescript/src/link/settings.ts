@@ -17,7 +17,12 @@ export interface ClientOptions {
 /** Options with their defaults filled in. `url` and `apiKey` are empty if there is none. */
 export type Settings = Required<ClientOptions>;
 
+const NAMES = ["url", "apiKey", "dataDir", "retries"];
+
 export function settle(options: ClientOptions): Settings {
+  // A misspelt key or URL would otherwise lead to the local server, as its administrator.
+  const unknown = Object.keys(options).find((name) => !NAMES.includes(name));
+  if (unknown) throw invalid(`there is no option \`${unknown}\``, `use ${NAMES.join(", ")}`);
   const { STOCKADE_URL = "", STOCKADE_API_KEY = "", STOCKADE_DATA_DIR } = process.env;
   const url = (options.url ?? (options.dataDir ? "" : STOCKADE_URL)).trim();
   const keyIsForAnotherServer = ![url, ""].includes(STOCKADE_URL.trim());

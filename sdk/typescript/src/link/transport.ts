@@ -2,7 +2,7 @@ import type { OutgoingHttpHeaders } from "node:http";
 import { Readable } from "node:stream";
 import { setTimeout } from "node:timers/promises";
 
-import { ConnectionError, StockadeError } from "../errors.js";
+import { ConnectionError, invalid, StockadeError } from "../errors.js";
 import { type Endpoint, endpointFor } from "./endpoint.js";
 import { type Content, exchange, holdErrors, isWhole } from "./exchange.js";
 import { Pool } from "./pool.js";
@@ -38,6 +38,12 @@ export function asQuery<T extends Abortable>({ signal, ...query }: T): Request {
 /** A call's options, sent as its body. */
 export function asJson<T extends Abortable>({ signal, ...json }: T): Request {
   return { json, signal };
+}
+
+/** JSON would have null for these, which lifts a limit. */
+function finite(name: string, value: unknown): unknown {
+  if (typeof value !== "number" || Number.isFinite(value)) return value;
+  throw invalid(`\`${name}\` is ${value}`, "give a finite number, or leave it out");
 }
 
 export async function pause(ms: number, signal: AbortSignal | undefined): Promise<void> {
@@ -88,7 +94,7 @@ export class Transport {
   /** A request is sent again only if it never left, if the server turned it away unseen, or if it is repeatable. */
   async send<T>(method: Method, path: string, request: Request, read: (reply: Reply) => T | Promise<T>): Promise<T> {
     const { json, signal, graceMs, isRepeatable = method === "GET" } = request;
-    const body = json ? JSON.stringify(json) : request.body;
+    const body = json ? JSON.stringify(json, finite) : request.body;
     const { host, prefix, mayRedial } = this.#endpoint;
     const { apiKey, retries } = this.#settings;
     const headers = {

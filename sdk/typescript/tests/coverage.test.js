@@ -1,0 +1,23 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { openApi } from "./harness/fixtures.js";
+import { succeeded } from "./harness/requests.js";
+
+const NOT_CALLED = {
+  "POST /run": "`Client.run` gives exact output, so it uses /run/stream",
+  "POST /sandboxes/{id}/reviews/{review}/promote": "`Sandbox.promote` has the command line call it",
+  "POST /sandboxes/{id}/reviews/{review}/promoted": "`Sandbox.promote` has the command line call it",
+  "POST /approvals/webhook": "it is for those who have no key; `approvals.approve` and `deny` do the same",
+};
+
+test("the other tests have called every operation of the API through the SDK, with success", () => {
+  const operations = Object.entries(openApi.paths).flatMap(([path, item]) =>
+    Object.keys(item).map((method) => `${method.toUpperCase()} ${path}`),
+  );
+  const missed = operations.filter((operation) => {
+    const pattern = new RegExp(`^${operation.replace(/\{\w+\}/g, "[^/]+")}$`);
+    return ![...succeeded].some((request) => pattern.test(request));
+  });
+  assert.deepEqual(missed.map((operation) => operation.replace("/api/v1", "")).sort(), Object.keys(NOT_CALLED).sort());
+});
