@@ -58,7 +58,7 @@ export class Client {
     throw lost("the server ended the stream of events");
   }
 
-  /** Closes its connections, which ends the calls in hand. A program can end without this. */
+  /** Closes its connections, which fails the calls in hand and all later ones. A program can end without this. */
   close(): void {
     this.#transport.close();
   }

@@ -16,14 +16,19 @@ export class StockadeError extends Error {
   }
 }
 
+/** An argument or a setting is wrong. */
+export class InvalidRequestError extends StockadeError {
+  override name = "InvalidRequestError";
+}
+
 /** There is no such sandbox, process, file or other thing. */
 export class NotFoundError extends StockadeError {
   override name = "NotFoundError";
 }
 
 /** The key, a policy or a file's mode does not allow it. */
-export class PermissionError extends StockadeError {
-  override name = "PermissionError";
+export class PermissionDeniedError extends StockadeError {
+  override name = "PermissionDeniedError";
 }
 
 /** A name is taken, or something is not in the state that the call needs. */
@@ -37,8 +42,8 @@ export class CapacityError extends StockadeError {
 }
 
 /** The server could not be reached, or its reply was cut. The call may have taken effect. */
-export class ConnectionError extends StockadeError {
-  override name = "ConnectionError";
+export class UnreachableError extends StockadeError {
+  override name = "UnreachableError";
 
   constructor(message: string, hint: string, status?: number) {
     super("unreachable", message, hint, status);
@@ -59,38 +64,31 @@ export class CommandError extends StockadeError {
   }
 }
 
-const BY_STATUS: Record<number, typeof StockadeError> = {
-  401: PermissionError,
-  403: PermissionError,
-  404: NotFoundError,
-  409: ConflictError,
-  429: CapacityError,
-  507: CapacityError,
-};
-
-/** An error inside a stream has no status. */
-const BY_CODE: [RegExp, typeof StockadeError][] = [
+/** The code decides, since an error inside a stream has no status. */
+const KINDS: [RegExp, typeof StockadeError][] = [
+  [/^(invalid|unknown|not_a)_|^(unenforceable_limit|unsupported|ambiguous_id|too_large)$/, InvalidRequestError],
   [/not_found$/, NotFoundError],
-  [/^(unauthenticated|forbidden)$|_denied$/, PermissionError],
-  [/^(sandbox_not_running|process_limit|process_ended|context_busy|name_taken)$/, ConflictError],
-  [/_full$|^(quota_exceeded|gpu_unavailable)$/, CapacityError],
+  [/_denied$|^(unauthenticated|forbidden)$/, PermissionDeniedError],
+  [/(conflict|_match)$|^(name_taken|path_exists|folder_not_empty|volume_in_use|check_failed)$/, ConflictError],
+  [/^(sandbox_not_running|process_limit|process_ended|stdin_closed|context_busy)$/, ConflictError],
+  [/_full$|^(quota_exceeded|gpu_unavailable|too_many_connections)$/, CapacityError],
 ];
 
 /** The error in a reply's body or a stream's line, if it has one. */
 export function errorIn(body: unknown, status?: number): StockadeError | undefined {
   const { code, message, hint } = (body as { error?: Record<string, unknown> } | null)?.error ?? {};
   if (typeof code !== "string" || typeof message !== "string") return undefined;
-  const Kind = status === undefined ? BY_CODE.find(([codes]) => codes.test(code))?.[1] : BY_STATUS[status];
-  return new (Kind ?? StockadeError)(code, message, typeof hint === "string" ? hint : "", status);
+  const Kind = KINDS.find(([codes]) => codes.test(code))?.[1] ?? StockadeError;
+  return new Kind(code, message, typeof hint === "string" ? hint : "", status);
 }
 
-export function invalid(message: string, hint: string): StockadeError {
-  return new StockadeError("invalid_request", message, hint);
+export function invalid(message: string, hint: string): InvalidRequestError {
+  return new InvalidRequestError("invalid_request", message, hint);
 }
 
-export function lost(why: unknown): ConnectionError {
+export function lost(why: unknown): UnreachableError {
   const hint = "the request may or may not have taken effect; look at the sandbox before you repeat it";
-  return new ConnectionError(`lost the connection to the server: ${describe(why)}`, hint);
+  return new UnreachableError(`lost the connection to the server: ${describe(why)}`, hint);
 }
 
 export function describe(error: unknown): string {

@@ -99,7 +99,10 @@ export class Files {
   }
 
   /** Resolves once the watch is in place, so that every later change is seen. Leaving the loop ends it. */
-  async watch(path: Path, options: FileOptions & { recursive?: boolean } = {}): Promise<AsyncGenerator<FileChange, void>> {
+  async watch(
+    path: Path,
+    options: FileOptions & { recursive?: boolean } = {},
+  ): Promise<AsyncGenerator<FileChange, void>> {
     const reply = await this.#transport.open("GET", `${this.#route}/watch`, at(path, options));
     const changes = reply.lines<FileChange>();
     if ((await changes.next()).done) throw lost("the watch ended before it was ready");

@@ -3,10 +3,11 @@ export {
   CapacityError,
   CommandError,
   ConflictError,
-  ConnectionError,
+  InvalidRequestError,
   NotFoundError,
-  PermissionError,
+  PermissionDeniedError,
   StockadeError,
+  UnreachableError,
 } from "./errors.js";
 export { Sandbox } from "./sandbox.js";
 export { Tools } from "./tools/tools.js";

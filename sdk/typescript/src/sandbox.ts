@@ -185,7 +185,10 @@ export class Sandbox {
   }
 
   /** A signed JWT that names it. */
-  identity(audience: string, options: Abortable & { ttl_s?: number } = {}): Promise<{ token: string; expires_at: string }> {
+  identity(
+    audience: string,
+    options: Abortable & { ttl_s?: number } = {},
+  ): Promise<{ token: string; expires_at: string }> {
     return this.#post("identity", { ...options, audience });
   }
 

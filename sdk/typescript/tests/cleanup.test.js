@@ -31,8 +31,14 @@ test("a sandbox is deleted however its program ends, and the program's status is
     after(STAY, { signal: "SIGINT" }),
     after(STAY, { signal: "SIGTERM" }),
   ]);
-  assert.deepEqual(ends.map(({ code, signal }) => code ?? signal), [0, 3, 1, "SIGINT", "SIGTERM"]);
-  assert.deepEqual(ends.map(({ state }) => state), Array(5).fill("gone"));
+  assert.deepEqual(
+    ends.map(({ code, signal }) => code ?? signal),
+    [0, 3, 1, "SIGINT", "SIGTERM"],
+  );
+  assert.deepEqual(
+    ends.map(({ state }) => state),
+    Array(5).fill("gone"),
+  );
 });
 
 test("a program that handles a signal still has its sandbox", async () => {
@@ -47,7 +53,10 @@ test("a named sandbox outlives its program", async () => {
 
 test("changes that were not promoted are kept, with a warning", async () => {
   const options = { workspace: folder({ a: "" }) };
-  const [changed, same] = await Promise.all([after("await sandbox.run('echo > b');", { options }), after("", { options })]);
+  const [changed, same] = await Promise.all([
+    after("await sandbox.run('echo > b');", { options }),
+    after("", { options }),
+  ]);
   assert.deepEqual([changed.state, same.state], ["stopped", "gone"]);
   assert.match(changed.stderr, /stockade diff/);
 });
@@ -55,7 +64,11 @@ test("changes that were not promoted are kept, with a warning", async () => {
 test("disposal deletes only what that object created, and leaves no listener", async () => {
   const listeners = () => ["exit", "SIGINT"].map((name) => process.listenerCount(name));
   const before = listeners();
-  const all = [await Sandbox.create(), await Sandbox.connect("shared"), await Sandbox.create({ name: "shared", reuse: true })];
+  const all = [
+    await Sandbox.create(),
+    await Sandbox.connect("shared"),
+    await Sandbox.create({ name: "shared", reuse: true }),
+  ];
   for (const sandbox of all) await sandbox[Symbol.asyncDispose]();
   assert.deepEqual([await stateOf(all[0].id), await stateOf(box.id)], ["gone", "running"]);
   assert.deepEqual(listeners(), before);

@@ -3,9 +3,10 @@ import { createHash, randomBytes } from "node:crypto";
 import { createReadStream } from "node:fs";
 import { test } from "node:test";
 
-import { CommandError } from "stockade";
+import { Client, CommandError } from "stockade";
 
 import { box, client } from "./harness/fixtures.js";
+import { dataDir } from "./harness/scratch.js";
 import { collect, until } from "./harness/waiting.js";
 
 const endOf = async (id) => (await box.processes.get(id)).info({ wait_s: 60 });
@@ -49,7 +50,12 @@ test("output past the limit is an error, and is never cut in silence", async () 
 test("a stream has no limit, and keeps a split character whole", async () => {
   const hash = createHash("sha256");
   for await (const event of box.stream("head -c 8388608 /dev/zero")) if (event.data) hash.update(event.data);
-  assert.equal(hash.digest("hex"), createHash("sha256").update(Buffer.alloc(8 << 20)).digest("hex"));
+  assert.equal(
+    hash.digest("hex"),
+    createHash("sha256")
+      .update(Buffer.alloc(8 << 20))
+      .digest("hex"),
+  );
 
   const texts = [];
   const command = String.raw`printf 'a\303'; until [ -e split ]; do sleep 0.01; done; printf '\251'`;
@@ -79,7 +85,9 @@ test("leaving the loop kills the command", async () => {
 test("an abort kills the command and throws its reason", async () => {
   const controller = new AbortController();
   const running = box.run("sleep 601", { signal: controller.signal });
-  const { process } = await until("it runs", async () => (await box.processes.list()).find((it) => /601/.test(it.command)));
+  const { process } = await until("it runs", async () =>
+    (await box.processes.list()).find((it) => /601/.test(it.command)),
+  );
   controller.abort(new Error("enough"));
   await assert.rejects(running, { message: "enough" });
   assert.equal((await endOf(process)).signal, 9);
@@ -93,7 +101,10 @@ test("a call that is aborted already starts nothing", async () => {
 test("many commands at once each get their own output", async () => {
   const numbers = Array.from({ length: 20 }, (_, index) => String(index));
   const results = await Promise.all(numbers.map((number) => box.run(["printf", number])));
-  assert.deepEqual(results.map(({ stdout }) => stdout), numbers);
+  assert.deepEqual(
+    results.map(({ stdout }) => stdout),
+    numbers,
+  );
 });
 
 test("a named shell keeps its state", async () => {
@@ -109,8 +120,24 @@ test("a started process takes input, and is read from any offset", async () => {
   await cat.write("two\n", { close: true });
   assert.equal((await cat.wait()).stdout, "one\ntwo\n");
   const events = await collect((await box.processes.get(cat.id)).stream({ stdout_offset: 4 }));
-  assert.deepEqual(events.flatMap(({ text }) => text ?? []), ["two\n"]);
+  assert.deepEqual(
+    events.flatMap(({ text }) => text ?? []),
+    ["two\n"],
+  );
   await assert.rejects(cat.kill(), { name: "ConflictError", code: "process_ended" });
+});
+
+test("output that the server no longer has is an error, unless the stream may be lossy", async (t) => {
+  const sandbox = await new Client({ dataDir: dataDir('max_process_output = "1M"') }).sandboxes.create();
+  t.after(() => sandbox.delete());
+  const writer = await sandbox.start("head -c 4000000 /dev/zero");
+  await writer.info({ wait_s: 60 });
+  await assert.rejects(writer.wait(), { code: "output_lost" });
+  const sizes = (await collect(writer.stream({ lossy: true }))).map((event) => event.data?.length ?? event.stdout ?? 0);
+  assert.equal(
+    sizes.reduce((sum, size) => sum + size),
+    4_000_000,
+  );
 });
 
 test("a process gets the signal that is named", async () => {
@@ -150,5 +177,8 @@ test("an abort interrupts code and keeps its state", async () => {
 test("a one-shot run takes input and leaves no sandbox", async () => {
   const { stdout } = await client.run("cat; echo $A", { task: "one-shot", env: { A: "b" }, stdin: Buffer.from("a") });
   assert.equal(stdout, "ab\n");
-  assert.deepEqual((await client.sandboxes.list()).filter(({ task }) => task === "one-shot"), []);
+  assert.deepEqual(
+    (await client.sandboxes.list()).filter(({ task }) => task === "one-shot"),
+    [],
+  );
 });

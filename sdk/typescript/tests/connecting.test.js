@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { createServer as createTlsServer } from "node:tls";
 
-import { Client, ConnectionError } from "stockade";
+import { Client, UnreachableError } from "stockade";
 
 import { listening, remote } from "./harness/fixtures.js";
 import { program } from "./harness/programs.js";
@@ -46,14 +46,14 @@ test("without the command line, the error says what to install", async () => {
 
 test("a local server that cannot start says why", async () => {
   const broken = new Client({ dataDir: folder({ "config.toml": "no_such_key = 1" }) });
-  await assert.rejects(broken.sandboxes.list(), { name: "ConnectionError", message: /no_such_key/ });
+  await assert.rejects(broken.sandboxes.list(), { name: "UnreachableError", message: /no_such_key/ });
 });
 
 test("a socket that another user could have made is not used", async () => {
   const data = folder();
   mkdirSync(join(data, "run"));
   chmodSync(join(data, "run"), 0o777);
-  await assert.rejects(new Client({ dataDir: data }).sandboxes.list(), { name: "PermissionError" });
+  await assert.rejects(new Client({ dataDir: data }).sandboxes.list(), { name: "PermissionDeniedError" });
 });
 
 test("an ssh:// URL runs `stockade dial` on that host", async () => {
@@ -76,7 +76,11 @@ test("an https:// URL needs a certificate that is trusted", async (t) => {
   const [key, cert] = ["key", "cert"].map((name) => readFileSync(join(cwd, name)));
   const front = createTlsServer({ key, cert }, (outer) => {
     const inner = connect(new URL(remote.url).port, "127.0.0.1");
-    outer.on("error", () => {}).on("close", () => inner.destroy()).pipe(inner).pipe(outer);
+    outer
+      .on("error", () => {})
+      .on("close", () => inner.destroy())
+      .pipe(inner)
+      .pipe(outer);
   });
   const url = `https://127.0.0.1:${await listening(t, front)}`;
   await assert.rejects(new Client({ ...remote, url, retries: 0 }).sandboxes.list(), { message: /self.signed/ });
@@ -95,13 +99,28 @@ test("the key for one server is not sent to another", async (t) => {
   const stranger = new Client({ url, retries: 0 });
   delete process.env.STOCKADE_URL;
   delete process.env.STOCKADE_API_KEY;
-  await assert.rejects(stranger.sandboxes.list(), ConnectionError);
+  await assert.rejects(stranger.sandboxes.list(), UnreachableError);
   assert.deepEqual(keys, [undefined]);
+});
+
+test("closing a client ends its calls in hand", async () => {
+  const closing = new Client();
+  const sandbox = await closing.sandboxes.connect("shared");
+  const events = sandbox.stream("sleep 5");
+  await events.next();
+  closing.close();
+  await assert.rejects(events.next(), { code: "client_closed" });
+  await assert.rejects(sandbox.info(), { code: "client_closed" });
 });
 
 test("bad settings are refused at once", () => {
   const urls = ["localhost:7700", "ftp://host.test", "http://a:b@host.test", "ssh://-oProxyCommand=x", "ssh://a;b"];
-  for (const options of [...urls.map((url) => ({ url })), { apiKey: "stk_1\nx" }, { retries: -1 }, { api_key: "stk_1" }]) {
+  for (const options of [
+    ...urls.map((url) => ({ url })),
+    { apiKey: "stk_1\nx" },
+    { retries: -1 },
+    { api_key: "stk_1" },
+  ]) {
     assert.throws(() => new Client(options), { code: "invalid_request" }, JSON.stringify(options));
   }
 });

@@ -18,12 +18,20 @@ test("text is written, edited and read by range", async () => {
   const { type, size, mode } = await files.stat("text/a");
   assert.deepEqual([type, size, parseInt(mode, 8)], ["file", 12, 0o755]);
   const { items } = await files.search("text", "T.REE", { ignore_case: true });
-  assert.deepEqual(items.map(({ line, text }) => [line, text]), [[3, "three"]]);
+  assert.deepEqual(
+    items.map(({ line, text }) => [line, text]),
+    [[3, "three"]],
+  );
 });
 
 test("bytes stream in and out, and are not taken for text", async () => {
   const chunks = [Buffer.from([0xff]), randomBytes(2 << 20), randomBytes(1000)];
-  await files.write("bytes", (async function* () { yield* chunks; })());
+  await files.write(
+    "bytes",
+    (async function* () {
+      yield* chunks;
+    })(),
+  );
   assert((await buffer(await files.readStream("bytes"))).equals(Buffer.concat(chunks)));
   await assert.rejects(files.readText("bytes"), { code: "not_text" });
 });

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { CapacityError, Client, ConnectionError } from "stockade";
+import { CapacityError, Client, UnreachableError } from "stockade";
 
 import { box, client, stateOf } from "./harness/fixtures.js";
 import { faults, relayed } from "./harness/relay.js";
@@ -25,7 +25,7 @@ test("a command whose reply is lost runs once, and the call fails", async (t) =>
   };
   for (const [name, call] of Object.entries(calls)) {
     const { sandbox, matched } = await sharedBoxThrough(t, EXEC, faults.loseReply);
-    await assert.rejects(call(sandbox), ConnectionError);
+    await assert.rejects(call(sandbox), UnreachableError);
     assert.equal(matched.length, 1);
     const { stdout } = await box.run(`until [ -s lost-${name} ]; do sleep 0.01; done; cat lost-${name}`);
     assert.equal(stdout, "ran\n");
@@ -50,20 +50,20 @@ test("a cut stream that cannot be resumed gives no exit code", async (t) => {
   const cut = faults.cutAfter(base64("one\n"));
   for (const [clientOptions, runOptions] of [[{ retries: 0 }], [{}, { stdin: "input" }]]) {
     const { sandbox, matched } = await sharedBoxThrough(t, /\/stream/, cut, clientOptions);
-    await assert.rejects(sandbox.run("echo one; sleep 5", runOptions), ConnectionError);
+    await assert.rejects(sandbox.run("echo one; sleep 5", runOptions), UnreachableError);
     assert.equal(matched.length, 1);
   }
 });
 
 test("a stream that ends cleanly before its command does gives no exit code", async (t) => {
   const { sandbox } = await sharedBoxThrough(t, EXEC, faults.answer(200, ""));
-  await assert.rejects(sandbox.run("true"), ConnectionError);
+  await assert.rejects(sandbox.run("true"), UnreachableError);
 });
 
 test("a command is not repeated after a gateway's error", async (t) => {
   for (const status of [429, 502, 503]) {
     const { sandbox, matched } = await sharedBoxThrough(t, EXEC, faults.answer(status, "<h1>Sorry</h1>"));
-    await assert.rejects(sandbox.run("true"), { name: "ConnectionError", status });
+    await assert.rejects(sandbox.run("true"), { name: "UnreachableError", status });
     assert.equal(matched.length, 1);
   }
 });
@@ -86,14 +86,17 @@ test("a create whose reply is lost is repeated, and makes one sandbox", async (t
   const made = (await client.sandboxes.list()).filter(({ task }) => task === "lost-create");
   await sandbox.delete();
   assert.equal(relay.matched.length, 2);
-  assert.deepEqual(made.map(({ id }) => id), [sandbox.id]);
+  assert.deepEqual(
+    made.map(({ id }) => id),
+    [sandbox.id],
+  );
   assert.equal(await stateOf(sandbox.id), "gone");
 });
 
 test("a read is repeated, and an edit is not", async (t) => {
   await box.files.write("twice", "a");
   const editing = await sharedBoxThrough(t, /\/edit/, faults.loseReply);
-  await assert.rejects(editing.sandbox.files.edit("twice", { old: "a", new: "aa", all: true }), ConnectionError);
+  await assert.rejects(editing.sandbox.files.edit("twice", { old: "a", new: "aa", all: true }), UnreachableError);
   const reading = await sharedBoxThrough(t, /\/files/, faults.loseReply);
   assert.equal(await reading.sandbox.files.readText("twice"), "aa");
   assert.deepEqual([editing.matched.length, reading.matched.length], [1, 2]);

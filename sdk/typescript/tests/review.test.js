@@ -16,7 +16,9 @@ test("a workspace leaves out what git ignores, unless it is included", async () 
 
 test("an empty path is not taken for the current folder", async () => {
   await assert.rejects(client.run("true", { workspace: "" }), { name: "StockadeError" });
-  await assert.rejects((await client.sandboxes.connect("shared")).files.upload("", "here"), { code: "invalid_request" });
+  await assert.rejects((await client.sandboxes.connect("shared")).files.upload("", "here"), {
+    code: "invalid_request",
+  });
 });
 
 test("an archive is a workspace too", async () => {
@@ -29,7 +31,13 @@ test("only the reviewed changes are promoted, less those held back", async (t) =
   const sandbox = await sandboxFor(t, { workspace });
   await sandbox.run("echo new > a; echo 'echo hi' > .envrc");
   const review = await sandbox.diff();
-  assert.deepEqual(review.changes.map(({ path, held }) => [path, held]), [[".envrc", "autorun"], ["a", undefined]]);
+  assert.deepEqual(
+    review.changes.map(({ path, held }) => [path, held]),
+    [
+      [".envrc", "autorun"],
+      ["a", undefined],
+    ],
+  );
   assert.match((await sandbox.patch(review.hash)).toString(), /^-old\n\+new$/m);
 
   await sandbox.run("echo later > a");

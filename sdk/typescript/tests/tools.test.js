@@ -23,8 +23,14 @@ async function refused(name, input, by = tools) {
 
 test("each API gets the same tools in its own form", () => {
   const plain = tools.anthropic().map(({ input_schema, ...rest }) => ({ ...rest, parameters: input_schema }));
-  assert.deepEqual(tools.openai(), plain.map((tool) => ({ type: "function", function: tool })));
-  assert.deepEqual(tools.openaiResponses(), plain.map((tool) => ({ type: "function", strict: false, ...tool })));
+  assert.deepEqual(
+    tools.openai(),
+    plain.map((tool) => ({ type: "function", function: tool })),
+  );
+  assert.deepEqual(
+    tools.openaiResponses(),
+    plain.map((tool) => ({ type: "function", strict: false, ...tool })),
+  );
   for (const { name, description, parameters } of plain) {
     assert.match(name, /^\w{1,64}$/);
     assert(description.length <= 1024 && parameters.type === "object");
@@ -99,7 +105,10 @@ test("a model's mistakes come back to it with a hint", async () => {
 
 test("tools that are left out are neither defined nor run", async () => {
   const reader = new Tools(box, { only: ["read_file"] });
-  assert.deepEqual(reader.anthropic().map(({ name }) => name), ["read_file"]);
+  assert.deepEqual(
+    reader.anthropic().map(({ name }) => name),
+    ["read_file"],
+  );
   assert.match((await refused("run_command", { command: "true" }, reader)).message, /no tool/);
   assert.throws(() => new Tools(box, { only: ["nothing"] }), { code: "invalid_request" });
 });

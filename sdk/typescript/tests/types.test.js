@@ -15,7 +15,10 @@ const COUNTERPARTS = {
   Sandbox: [["SandboxInfo"]],
   Process: [["ProcessInfo"]],
   CreateSandbox: [["CreateOptions"]],
-  ExecRequest: [["StartOptions", "CodeOptions"], ["command", "argv", "code", "detach", "raw"]],
+  ExecRequest: [
+    ["StartOptions", "CodeOptions"],
+    ["command", "argv", "code", "detach", "raw"],
+  ],
   ForkRequest: [["ForkOptions"]],
   PruneRequest: [["PruneOptions"]],
   BuildRequest: [["BuildOptions"], ["name"]],
@@ -31,11 +34,15 @@ function fieldsOfSchema({ $ref, properties = {}, allOf = [], oneOf = [] }) {
 
 function fieldsOfType(name) {
   const declaration = declarations.flatMap((file) => [...file.statements]).find((node) => node.name?.text === name);
-  return compiled.getTypeChecker().getTypeAtLocation(declaration).getProperties().map((field) => field.name);
+  return compiled
+    .getTypeChecker()
+    .getTypeAtLocation(declaration)
+    .getProperties()
+    .map((field) => field.name);
 }
 
 test("the package exports these values and no other", () => {
-  const errors = ["Capacity", "Command", "Conflict", "Connection", "NotFound", "Permission", "Stockade"];
+  const errors = "Capacity Command Conflict InvalidRequest NotFound PermissionDenied Stockade Unreachable".split(" ");
   assert.deepEqual(Object.keys(sdk), ["Client", "Sandbox", "Tools", ...errors.map((kind) => `${kind}Error`)].sort());
 });
 

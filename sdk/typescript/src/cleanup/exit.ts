@@ -50,7 +50,11 @@ function sweep(): void {
   updateListeners();
   try {
     const sweeper = fileURLToPath(new URL("sweeper.js", import.meta.url));
-    const { error } = spawnSync(process.execPath, [sweeper], { input, stdio: ["pipe", "ignore", "inherit"], timeout: PATIENCE_MS });
+    const { error } = spawnSync(process.execPath, [sweeper], {
+      input,
+      stdio: ["pipe", "ignore", "inherit"],
+      timeout: PATIENCE_MS,
+    });
     if (error) throw error;
   } catch (error) {
     console.error(`stockade: sandboxes are left until they are idle: ${describe(error)}`);

@@ -1,4 +1,4 @@
-import { ConnectionError, hasCode } from "../errors.js";
+import { hasCode, UnreachableError } from "../errors.js";
 import { type Content, holdErrors } from "../link/exchange.js";
 import type { Abortable, Transport } from "../link/transport.js";
 import type { Command, CommandEvent, TerminalSize } from "../wire/commands.js";
@@ -46,7 +46,7 @@ export async function* execute(
   const [isCode, isOneShot] = [fields.code !== undefined, path === "/run/stream"];
   const isInline = stdin === undefined || (typeof stdin === "string" && stdin.length <= MAX_INLINE_INPUT);
   const json = { ...fields, ...(isInline ? { stdin } : { open_stdin: true }) };
-  // A server that restarts forgets the input in hand and the call to an interpreter, and a one-shot run ends with its client.
+  // A cut closes a command's input, loses an interpreter's results, and deletes the sandbox of a one-shot run.
   const canResume = () => !isCode && !isOneShot && stdin === undefined;
 
   const ending = new AbortController();
@@ -68,7 +68,7 @@ export async function* execute(
       yield event;
     }
   } catch (error) {
-    isLeftAlone ||= error instanceof ConnectionError && !ending.signal.aborted;
+    isLeftAlone ||= error instanceof UnreachableError && !ending.signal.aborted;
     throw error;
   } finally {
     signal?.removeEventListener("abort", passOn);

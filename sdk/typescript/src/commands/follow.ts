@@ -1,6 +1,6 @@
 import { StringDecoder } from "node:string_decoder";
 
-import { ConnectionError, lost, StockadeError } from "../errors.js";
+import { lost, StockadeError, UnreachableError } from "../errors.js";
 import type { Reply } from "../link/reply.js";
 import { route } from "../link/route.js";
 import { type Abortable, pause, type Transport } from "../link/transport.js";
@@ -53,7 +53,7 @@ export class Follower {
       try {
         return yield* this.#read(reply);
       } catch (cut) {
-        if (!(cut instanceof ConnectionError) || !this.path) throw cut;
+        if (!(cut instanceof UnreachableError) || !this.path) throw cut;
         if (!canResume() || this.#transport.settings.retries === 0) throw cut;
         reply = await this.#attachAgain(this.path);
       }
@@ -107,7 +107,7 @@ export class Follower {
       try {
         return await this.attach(path);
       } catch (error) {
-        if (!(error instanceof ConnectionError) || performance.now() - began > PATIENCE_MS) throw error;
+        if (!(error instanceof UnreachableError) || performance.now() - began > PATIENCE_MS) throw error;
       }
     }
   }

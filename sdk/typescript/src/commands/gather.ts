@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
 
-import { CommandError, lost, StockadeError } from "../errors.js";
+import { CommandError, InvalidRequestError, lost } from "../errors.js";
 import type { CodeResult, CommandEvent, Outcome } from "../wire/commands.js";
 
 const DEFAULT_MAX_BYTES = 256 << 20;
@@ -28,7 +28,7 @@ export async function gather<T extends ResultOptions>(
       output[event.type].push(event.data);
       if ((size += event.data.length) > max_output_bytes) {
         const hint = "raise `max_output_bytes`, or use `stream`, which has no limit";
-        throw new StockadeError("too_large", `the output has more than ${max_output_bytes} bytes`, hint);
+        throw new InvalidRequestError("too_large", `the output has more than ${max_output_bytes} bytes`, hint);
       }
     } else if (event.type === "denied") {
       (extras.denied ??= []).push(untagged(event));
@@ -50,7 +50,10 @@ export async function gather<T extends ResultOptions>(
 function assemble({ exit_code, ...outcome }: Outcome, stdout: Buffer, stderr: Buffer, extras: Extras): CodeResult {
   const binary = isUtf8(stdout) && isUtf8(stderr) ? {} : { binary: true };
   const shown = { exit_code, stdout: stdout.toString(), stderr: stderr.toString(), ...outcome, ...binary, ...extras };
-  return Object.defineProperties(shown, { stdout_bytes: { value: stdout }, stderr_bytes: { value: stderr } }) as CodeResult;
+  return Object.defineProperties(shown, {
+    stdout_bytes: { value: stdout },
+    stderr_bytes: { value: stderr },
+  }) as CodeResult;
 }
 
 export function untagged<T extends { type: string }>(event: T): Omit<T, "type"> {

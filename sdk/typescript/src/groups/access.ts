@@ -54,7 +54,11 @@ export class Secrets extends Group {
 
   /** With no options, it gives a secret that exists a new value. */
   set(name: string, value: string, { project, signal, ...binding }: SecretOptions = {}): Promise<Secret> {
-    return this.transport.call("PUT", route`/secrets/${name}`, { query: { project }, json: { ...binding, value }, signal });
+    return this.transport.call("PUT", route`/secrets/${name}`, {
+      query: { project },
+      json: { ...binding, value },
+      signal,
+    });
   }
 
   delete(name: string, options: InProject = {}): Promise<void> {

@@ -1,4 +1,4 @@
-// Uploading a folder, copying and promoting are left to the `stockade` command, which has the rules that make them safe.
+// Uploading a folder, copying and promoting are left to the `stockade` command, whose rules make them safe.
 
 import { execFile } from "node:child_process";
 
@@ -14,7 +14,11 @@ export interface Invocation {
 }
 
 /** Gives what it printed. */
-export function runCli(settings: Settings, command: string, { flags = {}, operands, signal }: Invocation): Promise<string> {
+export function runCli(
+  settings: Settings,
+  command: string,
+  { flags = {}, operands, signal }: Invocation,
+): Promise<string> {
   const options = Object.entries(flags).flatMap(([name, value]) =>
     value === true ? [`--${name}`] : [value === false ? [] : (value ?? [])].flat().map((one) => `--${name}=${one}`),
   );
@@ -25,7 +29,8 @@ export function runCli(settings: Settings, command: string, { flags = {}, operan
       if (!error) resolve(stdout);
       else if (signal?.aborted) reject(signal.reason as Error);
       else if (hasCode(error, "ENOENT")) reject(notInstalled(`for \`stockade ${command}\``));
-      else reject(new StockadeError("cli_failed", ...complaint(stderr || error.message, "run it yourself to see more")));
+      else
+        reject(new StockadeError("cli_failed", ...complaint(stderr || error.message, "run it yourself to see more")));
     });
     child.stdin?.end();
   });
@@ -33,11 +38,16 @@ export function runCli(settings: Settings, command: string, { flags = {}, operan
 
 export function notInstalled(purpose: string): StockadeError {
   const hint = "install it with `cargo install --path .` in Stockade's checkout";
-  return new StockadeError("cli_not_installed", `the \`stockade\` command is needed ${purpose}, and is not on PATH`, hint);
+  return new StockadeError(
+    "cli_not_installed",
+    `the \`stockade\` command is needed ${purpose}, and is not on PATH`,
+    hint,
+  );
 }
 
 /** The message and the hint in what the command wrote to standard error. */
 export function complaint(stderr: string, otherwise: string): [message: string, hint: string] {
-  const [, message = stderr.trim(), hint = otherwise] = /^(?:.*\n)?stockade: (.*)\n {2}hint: (.*)\n$/s.exec(stderr) ?? [];
+  const [, message = stderr.trim(), hint = otherwise] =
+    /^(?:.*\n)?stockade: (.*)\n {2}hint: (.*)\n$/s.exec(stderr) ?? [];
   return [message, hint];
 }

@@ -1,7 +1,7 @@
 import { connect, isIP, Socket } from "node:net";
 import { connect as connectSecurely } from "node:tls";
 
-import { ConnectionError, describe, invalid } from "../errors.js";
+import { describe, invalid, UnreachableError } from "../errors.js";
 import { openBridge } from "./bridge.js";
 import { LocalServer } from "./local.js";
 import type { Settings } from "./settings.js";
@@ -36,7 +36,7 @@ function overSsh(destination: string): Endpoint {
     const bridge = await openBridge([...SSH, destination, "stockade", "dial"]);
     if (bridge instanceof Socket) return bridge;
     const hint = `check that \`ssh ${destination} stockade ls\` works, and prints nothing else`;
-    throw new ConnectionError(`cannot reach ${destination}: ${bridge.stderr.trim() || "no server answered"}`, hint);
+    throw new UnreachableError(`cannot reach ${destination}: ${bridge.stderr.trim() || "no server answered"}`, hint);
   };
   return { host: "localhost", prefix: API, mayRedial: false, connect: dial };
 }
@@ -50,12 +50,14 @@ function overTcp(text: string): Endpoint {
   const [host, port] = [url.hostname.replace(/^\[|\]$/g, ""), Number(url.port || (isSecure ? 443 : 80))];
   const dial = () =>
     new Promise<Socket>((resolve, reject) => {
-      const socket = isSecure ? connectSecurely({ host, port, servername: isIP(host) ? "" : host }) : connect(port, host);
+      const socket = isSecure
+        ? connectSecurely({ host, port, servername: isIP(host) ? "" : host })
+        : connect(port, host);
       const timer = setTimeout(() => socket.destroy(new Error("timed out")), CONNECT_TIMEOUT_MS);
       socket.on("error", (error) => {
         clearTimeout(timer);
         const hint = "check the URL, and that `stockade serve` is running there";
-        reject(new ConnectionError(`cannot reach ${url.host}: ${describe(error)}`, hint));
+        reject(new UnreachableError(`cannot reach ${url.host}: ${describe(error)}`, hint));
       });
       socket.once(isSecure ? "secureConnect" : "connect", () => {
         clearTimeout(timer);

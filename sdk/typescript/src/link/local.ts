@@ -3,7 +3,7 @@ import { open, readFile } from "node:fs/promises";
 import { connect, Socket } from "node:net";
 import { join } from "node:path";
 
-import { ConnectionError, PermissionError } from "../errors.js";
+import { PermissionDeniedError, UnreachableError } from "../errors.js";
 import { openBridge } from "./bridge.js";
 import { complaint, notInstalled } from "./cli.js";
 import { greet } from "./greeting.js";
@@ -39,13 +39,13 @@ export class LocalServer {
     const bridge = await openBridge(["stockade", "dial"], environmentFor(this.#settings));
     if (bridge instanceof Socket) return this.#expect().finally(() => bridge.destroy());
     if (bridge.isMissing) throw notInstalled("to start the local server");
-    throw new ConnectionError(...complaint(bridge.stderr || "the local server does not answer", this.#hint));
+    throw new UnreachableError(...complaint(bridge.stderr || "the local server does not answer", this.#hint));
   }
 
   async #expect(): Promise<Socket> {
     const socket = await this.#attempt();
     if (socket) return socket;
-    throw new ConnectionError("the local server has ended", this.#hint);
+    throw new UnreachableError("the local server has ended", this.#hint);
   }
 
   get #hint(): string {
@@ -64,7 +64,7 @@ export class LocalServer {
       const { uid, mode } = await folder.stat();
       if (![0, process.geteuid?.()].includes(uid) || (mode & 0o022) !== 0) {
         const message = `another user may have put the socket in ${path}`;
-        throw new PermissionError("forbidden", message, "set STOCKADE_DATA_DIR to a folder that is yours alone");
+        throw new PermissionDeniedError("forbidden", message, "set STOCKADE_DATA_DIR to a folder that is yours alone");
       }
       const socket = connect(`/proc/self/fd/${folder.fd}/api.sock`);
       return (await greet(socket)) ? socket : undefined;

@@ -2,7 +2,7 @@ import type { IncomingMessage } from "node:http";
 import type { Socket } from "node:net";
 import { Readable } from "node:stream";
 
-import { ConnectionError, errorIn, lost, type StockadeError } from "../errors.js";
+import { errorIn, lost, type StockadeError, UnreachableError } from "../errors.js";
 
 const NEWLINE = 10;
 const WRONG_SERVER = "check that the URL is a Stockade server's";
@@ -79,7 +79,10 @@ export class Reply {
   /** What a reply that is no success says. */
   async failure(): Promise<StockadeError> {
     const body = await this.json().catch(() => this.#signal?.throwIfAborted());
-    return errorIn(body, this.status) ?? new ConnectionError(`the reply has status ${this.status}`, WRONG_SERVER, this.status);
+    return (
+      errorIn(body, this.status) ??
+      new UnreachableError(`the reply has status ${this.status}`, WRONG_SERVER, this.status)
+    );
   }
 
   #parse(bytes: Buffer): object {
@@ -93,7 +96,7 @@ export class Reply {
     return value;
   }
 
-  #unreadable(): ConnectionError {
-    return new ConnectionError("the reply is not what the API sends", WRONG_SERVER, this.status);
+  #unreadable(): UnreachableError {
+    return new UnreachableError("the reply is not what the API sends", WRONG_SERVER, this.status);
   }
 }

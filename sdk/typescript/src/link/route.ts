@@ -18,6 +18,8 @@ export function route(parts: TemplateStringsArray, ...values: Value[]): string {
 
 export function queryString(parameters: object = {}): string {
   const given = Object.entries(parameters as Record<string, Value | null | undefined>);
-  const pairs = given.flatMap(([name, value]) => (value === undefined || value === null ? [] : route`${name}=${value}`));
+  const pairs = given.flatMap(([name, value]) =>
+    value === undefined || value === null ? [] : route`${name}=${value}`,
+  );
   return pairs.length > 0 ? `?${pairs.join("&")}` : "";
 }

@@ -2,7 +2,7 @@ import type { OutgoingHttpHeaders } from "node:http";
 import { Readable } from "node:stream";
 import { setTimeout } from "node:timers/promises";
 
-import { ConnectionError, invalid, StockadeError } from "../errors.js";
+import { invalid, StockadeError, UnreachableError } from "../errors.js";
 import { type Endpoint, endpointFor } from "./endpoint.js";
 import { type Content, exchange, holdErrors, isWhole } from "./exchange.js";
 import { Pool } from "./pool.js";
@@ -55,6 +55,7 @@ export class Transport {
   readonly #settings: Settings;
   readonly #endpoint: Endpoint;
   readonly #pool: Pool;
+  #isClosed = false;
 
   constructor(settings: Settings) {
     this.#settings = settings;
@@ -67,6 +68,7 @@ export class Transport {
   }
 
   close(): void {
+    this.#isClosed = true;
     this.#pool.destroy();
   }
 
@@ -84,7 +86,10 @@ export class Transport {
   async list<T>(path: string, { query, signal }: Request): Promise<T[]> {
     const pages: T[][] = [];
     for (let after: Escaped | undefined; ; ) {
-      const page = await this.call<{ items: T[]; next?: string | null }>("GET", path, { query: { ...query, after }, signal });
+      const page = await this.call<{ items: T[]; next?: string | null }>("GET", path, {
+        query: { ...query, after },
+        signal,
+      });
       pages.push(page.items);
       if (!page.next) return pages.flat();
       after = new Escaped(page.next);
@@ -110,14 +115,17 @@ export class Transport {
       let [wasSent, askedMs] = [false, 0];
       try {
         await this.#pool.dropClosed();
+        if (this.#isClosed) throw new StockadeError("client_closed", "the client has been closed", "make a new one");
         const reply = await exchange(options, { body, signal, graceMs, onSend: () => (wasSent = true) });
         if (reply.status < 300) return await read(reply);
         askedMs = reply.retryAfterMs;
         throw await reply.failure();
       } catch (error) {
         const isSafe =
-          error instanceof ConnectionError
-            ? (wasSent ? isRepeatable : mayRedial)
+          error instanceof UnreachableError
+            ? wasSent
+              ? isRepeatable
+              : mayRedial
             : error instanceof StockadeError && error.status === 429 && isWhole(body);
         if (!isSafe || attempt >= retries) {
           if (body instanceof Readable) body.destroy();

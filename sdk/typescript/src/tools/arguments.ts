@@ -13,7 +13,7 @@ export type Schema = { type: "object"; properties: Parameters; required: string[
 
 export type Values<P extends Parameters> = { [Name in keyof P]: Kinds[P[Name]["type"]] };
 
-/** Checks what a model wrote. Only the schema's fields pass, so it cannot choose a user or any other option of the API. */
+/** Checks what a model wrote. Only the schema's fields pass, so it cannot choose a user or another option. */
 export function readArguments(input: unknown, { properties, required }: Schema): object {
   const value = typeof input === "string" ? parse(input.trim() || "{}") : input;
   const hint = `give an object with these fields: ${Object.keys(properties).join(", ")}`;

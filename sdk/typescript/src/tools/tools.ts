@@ -48,7 +48,7 @@ export class Tools {
     return this.#definitions().map(({ parameters, ...rest }) => ({ ...rest, input_schema: parameters }));
   }
 
-  /** Runs a model's call, whose `input` is an object or its JSON. A mistake of the model's is a result, and not thrown. */
+  /** Runs a model's call, whose `input` is an object or its JSON. A mistake of the model's is a result. */
   async call(name: string, input: unknown, { signal }: Abortable = {}): Promise<ToolResult> {
     try {
       const tool = find(this.#tools, name);

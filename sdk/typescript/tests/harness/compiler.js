@@ -32,9 +32,18 @@ host.jsDocParsingMode = ts.JSDocParsingMode.ParseNone;
 const { readFile } = host;
 host.readFile = (path) => examples.find((example) => example.path === path)?.source ?? readFile(path);
 
-export const compiled = ts.createProgram(examples.map(({ path }) => path), options, host);
-export const declarations = compiled.getSourceFiles().filter(({ fileName }) => fileName.startsWith(join(PACKAGE, "dist")));
+export const compiled = ts.createProgram(
+  examples.map(({ path }) => path),
+  options,
+  host,
+);
+export const declarations = compiled
+  .getSourceFiles()
+  .filter(({ fileName }) => fileName.startsWith(join(PACKAGE, "dist")));
 
 export function complaintsAbout(file) {
-  return ts.formatDiagnostics([...compiled.getSyntacticDiagnostics(file), ...compiled.getSemanticDiagnostics(file)], host);
+  return ts.formatDiagnostics(
+    [...compiled.getSyntacticDiagnostics(file), ...compiled.getSemanticDiagnostics(file)],
+    host,
+  );
 }

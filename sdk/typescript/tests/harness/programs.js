@@ -10,7 +10,8 @@ export function program(source, { env = {}, cwd = PACKAGE } = {}) {
   const options = { cwd, env: { ...process.env, ...env }, stdio: ["ignore", "pipe", "pipe"], timeout: 120_000 };
   const child = spawn(process.execPath, ["--input-type=module", "--eval", located], options);
   const printed = { stdout: "", stderr: "" };
-  for (const name of ["stdout", "stderr"]) child[name].setEncoding("utf8").on("data", (text) => (printed[name] += text));
+  for (const name of ["stdout", "stderr"])
+    child[name].setEncoding("utf8").on("data", (text) => (printed[name] += text));
   const ended = once(child, "close").then(([code, signal]) => ({ code, signal, ...printed }));
   return { child, printed, ended };
 }

@@ -18,8 +18,8 @@ export function folder(files = {}) {
 }
 
 /** A data directory with no server yet. `teardown.js` finds it here. */
-export function dataDir() {
+export function dataDir(config = "") {
   const path = mkdtempSync(join(scratch, "servers/"));
-  writeFileSync(join(path, "config.toml"), 'pool = 0\nlinger = "10m"\n');
+  writeFileSync(join(path, "config.toml"), `pool = 0\nlinger = "10m"\n${config}`);
   return path;
 }
