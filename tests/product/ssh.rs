@@ -92,7 +92,7 @@ fn an_ssh_url_drives_the_server_of_another_machine() {
             format!("#!/bin/sh\nexec /usr/bin/ssh -F none -i {key:?} -o UserKnownHostsFile={hosts:?} \"$@\"\n");
         // What a login there would find on its PATH.
         let login = format!(
-            r#"command="STOCKADE_DATA_DIR={} PATH={} sh -c \"$SSH_ORIGINAL_COMMAND\"" "#,
+            r#"command="STOCKADE_DATA_DIR={} PATH={} $SSH_ORIGINAL_COMMAND" "#,
             there.data().display(),
             format_args!("{}:/bin", binary().parent().unwrap().display())
         );

@@ -1,7 +1,8 @@
 /// Defines an enum whose variants have one spelling, in JSON, on the command line and in the store.
 macro_rules! keyword_enum {
-    ($(#[doc = $doc:literal])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
+    ($(#[doc = $doc:literal])* $(#[derive $more:tt])? $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)+ }) => {
         $(#[doc = $doc])*
+        $(#[derive $more])?
         #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         pub enum $name {
             $($(#[$variant_doc])* #[serde(rename = $text)] $variant,)+

@@ -14,6 +14,7 @@ NOT_CALLED = {
     "run": "`Client.run` uses the streamed form, whose output is whole",
     "promote_review": "`Sandbox.promote` leaves it to the command line",
     "mark_promoted": "`Sandbox.promote` leaves it to the command line",
+    "e2b_address": "it is for `stockade env`",
     "answer_signed": "it is for a webhook's receiver, which has no key; a client has `approve`",
 }
 
@@ -67,7 +68,7 @@ def test_requests_can_have_every_field(document, client, sandbox):
     def keywords(*methods):
         return {name for it in methods for name in inspect.signature(it).parameters}
 
-    command = {*types.CommandOptions.__annotations__, "argv", "detach", "raw"}
+    command = {*types.CommandOptions.__annotations__, "argv", "detach", "raw", "sftp"}
     policy = set(types.PolicyOptions.__annotations__)
     for name, offered in {
         "CreateSandbox": set(types.SandboxOptions.__annotations__),

@@ -8,6 +8,7 @@ const NOT_CALLED = {
   "POST /run": "`Client.run` gives exact output, so it uses /run/stream",
   "POST /sandboxes/{id}/reviews/{review}/promote": "`Sandbox.promote` has the command line call it",
   "POST /sandboxes/{id}/reviews/{review}/promoted": "`Sandbox.promote` has the command line call it",
+  "POST /e2b/address": "it is for `stockade env`",
   "POST /approvals/webhook": "it is for those who have no key; `approvals.approve` and `deny` do the same",
 };
 

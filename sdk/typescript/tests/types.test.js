@@ -17,7 +17,7 @@ const COUNTERPARTS = {
   CreateSandbox: [["CreateOptions"]],
   ExecRequest: [
     ["StartOptions", "CodeOptions"],
-    ["command", "argv", "code", "detach", "raw"],
+    ["command", "argv", "code", "detach", "raw", "sftp"],
   ],
   ForkRequest: [["ForkOptions"]],
   PruneRequest: [["PruneOptions"]],

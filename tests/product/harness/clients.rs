@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::{Stockade, binary, success};
 
-pub const NO_CLIENTS: &str = "scripts/test installs the clients, as root";
+pub const NO_CLIENTS: &str = "scripts/test installs the clients if Python is 3.11 or later, and runs them once";
 
 /// For those tests, E2B's templates are the host's own programs.
 pub const E2B_CONFIG: &str = "[e2b.templates]\nbase = 'host'\ncode-interpreter-v1 = 'host'";

@@ -178,6 +178,8 @@ impl Stream {
                 table.with_arena(*key).and_then(|(process, arena)| watch.pump(process, arena, &mut outlet))
             }
             Job::Wait(key) => table.get(*key).and_then(|process| process.end.clone()),
+            // All that came has been written, and the input's end may be on its way. Only more input is a failure.
+            Job::Feed { is_call: false, .. } if self.feed.as_ref().is_some_and(|it| !it.has_input() && !it.has_ended()) => None,
             Job::Feed { key, then_close, .. } => {
                 self.feed.as_mut().and_then(|feed| feed_process(feed, table, *key, *then_close, &mut outlet))
             }
