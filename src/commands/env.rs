@@ -7,7 +7,7 @@ use stockade_client::{Client, xdg_folder};
 use stockade_policy::{Policy, Target};
 
 use crate::own_files::{self, quoted};
-use crate::policy_options::{PolicyOptions, Project};
+use crate::policy_options::PolicyOptions;
 use crate::{connect, making, print};
 
 #[derive(clap::Args)]
@@ -22,8 +22,9 @@ pub struct Args {
     /// Let the key use the `host` template, which shows it the server's /usr
     #[arg(long)]
     allow_host_template: bool,
-    #[command(flatten)]
-    project: Project,
+    /// The key's project. It reaches every sandbox, secret and template there
+    #[arg(long, default_value = "e2b")]
+    project: stockade_api::Name,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -38,8 +39,13 @@ async fn policy(client: &Client, at: &InProject, request: PolicyRequest) -> Resu
     let mut additions: Vec<_> = request.allow.iter().map(|flag| (flag.clone(), None)).collect();
     for name in &request.secrets {
         let secret = client.list_secrets(at).await?.items.into_iter().find(|secret| secret.name == *name);
-        let missing =
-            || Error::new(Code::SecretNotFound, format!("there is no secret `{name}`"), "see `stockade secret ls`");
+        let missing = || {
+            Error::new(
+                Code::SecretNotFound,
+                format!("the key's project has no secret `{name}`"),
+                "set it with `stockade secret set --project e2b`, or give --project",
+            )
+        };
         for host in secret.ok_or_else(missing)?.binding.hosts {
             additions.push((Target::parse(&host)?.for_secret(&request.allow), Some(name)));
         }
@@ -74,7 +80,7 @@ async fn key(client: &Client, request: &CreateKey) -> Result<ApiKey> {
 impl Args {
     pub async fn execute(self) -> Result<()> {
         let (client, at, remote) =
-            (connect::client()?, InProject::from(self.project), connect::variable("STOCKADE_URL"));
+            (connect::client()?, InProject { project: Some(self.project) }, connect::variable("STOCKADE_URL"));
         if remote.as_ref().is_some_and(|url| url.trim().starts_with("ssh://")) {
             return Err(Error::invalid(
                 "E2B's SDKs cannot go through SSH",
@@ -113,10 +119,7 @@ impl Args {
             remote.map_or(url, |url| url.trim().trim_end_matches('/').trim_end_matches(stockade_api::PREFIX).into());
         let mut variables: BTreeMap<&str, String> =
             ["E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"].map(|name| (name, url.clone())).into();
-        variables.extend([
-            ("E2B_API_KEY", format!("e2b_{}", key.digits())),
-            ("E2B_DOMAIN", domain),
-        ]);
+        variables.extend([("E2B_API_KEY", format!("e2b_{}", key.digits())), ("E2B_DOMAIN", domain)]);
         // Python sends even loopback requests through a proxy.
         let old = connect::variable("no_proxy").or(connect::variable("NO_PROXY")).unwrap_or_default();
         let own =

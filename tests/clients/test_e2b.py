@@ -141,7 +141,9 @@ def test_snapshots_and_volumes(create):
     volume.make_dir("/d/e", force=True)
     assert volume.write_file("/d/f", "stored", mode=0o640).mode == 0o640
     sandbox = create(volume_mounts={"/data": volume})
-    assert sandbox.commands.run("cat /data/d/f; echo new > /data/d/g; echo own > a").stdout == "stored"
+    assert (
+        sandbox.commands.run("cat /data/d/f; echo new > /data/d/g; echo own > a").stdout == "stored"
+    )
     assert volume.read_file("/d/g") == "new\n"
     assert [it.path for it in volume.list("/d")] == ["/d/e", "/d/f", "/d/g"]
     sandbox.commands.run("ln -s /usr/bin/true /data/out")

@@ -12,7 +12,9 @@ from e2b_code_interpreter import Sandbox as Interpreter
 
 def test_forks_metadata_and_a_pause_without_memory(create):
     sandbox, boot = create(), "/proc/sys/kernel/random/boot_id"
-    assert sandbox.files.write("a", "x" * 99999, metadata={"k": "v"}, gzip=True).metadata == {"k": "v"}
+    assert sandbox.files.write("a", "x" * 99999, metadata={"k": "v"}, gzip=True).metadata == {
+        "k": "v"
+    }
     before = sandbox.files.read(boot)
     sandbox.pause(keep_memory=False)
     assert sandbox.connect().files.read(boot) != before
@@ -38,8 +40,9 @@ def test_a_rule_sets_headers_with_a_secret_that_the_sandbox_never_sees(create, s
     assert ask("http://a.test") == ask("https://b.test") == "own"
     assert Secret.update("token", "the-value-2").version == 2
     assert ask("https://a.test") == "Bearer the-value-2"
-    sandbox.update_network(rule("plain", "b.test"))
-    assert (ask("https://a.test"), ask("https://b.test")) == ("own", "plain")
+    sandbox.update_network(rule("Bearer the-value-3", "b.test"))
+    assert ask("https://a.test") == ask("http://b.test") == "own"
+    assert ask("https://b.test") == "Bearer the-value-3"
     with pytest.raises(Exception, match="no secret `bound`"):
         create(network=rule("${e2b.secrets.bound}"))
     assert not Secret.destroy("bound") and "bound" in stockade("secret", "ls")
@@ -49,7 +52,9 @@ def test_a_rule_sets_headers_with_a_secret_that_the_sandbox_never_sees(create, s
 def test_code_keeps_state_draws_and_is_interrupted_at_a_timeout(create):
     sandbox = create(kind=Interpreter)
     assert sandbox.run_code("x = 'a'; print(1); x").text == "a"
-    assert sandbox.run_code("if x:\n    !echo shell\nprint(1 != 2)").logs.stdout[0].startswith("shell")
+    assert (
+        sandbox.run_code("if x:\n    !echo shell\nprint(1 != 2)").logs.stdout[0].startswith("shell")
+    )
     assert sandbox.run_code("1 / 0").error.name == "ZeroDivisionError"
     drawn = sandbox.run_code("import matplotlib.pyplot as plt; plt.plot([1]); plt.show()")
     assert drawn.results[0].png.startswith("iVBOR")
@@ -100,3 +105,27 @@ def test_a_sandbox_and_its_commands_outlast_the_server(create, stockade):
         pass
     stockade("ls")
     assert Sandbox.connect(sandbox.sandbox_id).commands.kill(waiting.pid)
+
+
+def test_only_its_client_dooms_a_sandbox_that_was_paused_or_forked(create, stockade):
+    def expiry(sandbox):
+        return json.loads(stockade("inspect", sandbox))["expires_at"]
+
+    sandbox = create(kind=Interpreter)
+    fork = stockade("fork", sandbox.sandbox_id).strip()
+    assert expiry(sandbox.sandbox_id) and not expiry(fork)
+    stockade("rm", fork)
+    with pytest.raises(TimeoutException):
+        code = "import time; print(flush=True); time.sleep(600)"
+        sandbox.run_code(code, on_stdout=lambda _: sandbox.pause(), timeout=3)
+    stockade("ls")
+    assert sandbox.get_info().state == "paused"
+    stockade("exec", sandbox.sandbox_id, "--", "true")
+    assert not expiry(sandbox.sandbox_id)
+    sandbox.connect()
+    assert expiry(sandbox.sandbox_id)
+
+    Path("rules.toml").write_text("[[commands]]\nmatch = 'rm *'\naction = 'deny'")
+    key = stockade("key", "create", "--ceiling", "rules.toml").strip()
+    with pytest.raises(Exception, match="command rules"):
+        Sandbox.connect(sandbox.sandbox_id, api_key=key.replace("stk_", "e2b_"))

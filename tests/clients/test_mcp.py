@@ -14,7 +14,9 @@ from mcp.client.streamable_http import streamable_http_client
 
 def over_stdio(*options):
     command = os.environ["STOCKADE_TEST_BINARY"]
-    return Client(StdioServerParameters(command=command, args=["mcp", *options], env=dict(os.environ)))
+    return Client(
+        StdioServerParameters(command=command, args=["mcp", *options], env=dict(os.environ))
+    )
 
 
 def with_key(key):
@@ -43,6 +45,10 @@ def test_each_tool_and_then_nothing_is_left(stockade):
             call = caller(client)
             assert len((await client.list_tools()).tools) == 10
             assert stockade("ls", "-q") == ""
+            await call("write", path="long", content="x" * 99999)
+            assert (await call("read", path="long")).endswith("read the rest with a command]")
+            stockade("rm", stockade("ls", "-q").strip())
+            assert "a new one" in await call("run", fails=True, command="true")
             await call("write", path="d/a.py", content="one\ntwo\nthree\n")
             assert await call("snapshot") == "snapshot 1"
             await call("edit", path="d/a.py", old="two", new="2")
@@ -51,14 +57,19 @@ def test_each_tool_and_then_nothing_is_left(stockade):
             assert await call("search", glob="**/*.py") == await call("read", path="d") == "d/a.py"
             await call("restore", snapshot=1)
             await call("run", command="cd d")
-            assert json.loads(await call("run", command="echo $A; sed -n 2p a.py"))["stdout"] == "1\ntwo\n"
+            assert (
+                json.loads(await call("run", command="echo $A; sed -n 2p a.py"))["stdout"]
+                == "1\ntwo\n"
+            )
             assert json.loads(await call("run_code", code="6 * 7"))["value"] == "42"
             plot = "import matplotlib.pyplot as plt; plt.plot([1]);"
             assert (await call("run_code", code=plot))[1].mime_type == "image/png"
 
             await call("run", command="python3 -m http.server 8000", background=True)
             url = httpx2.URL(await call("preview_url", port=8000))
-            page = httpx2.get(url.copy_with(host="127.0.0.1"), headers={"Host": url.netloc.decode()})
+            page = httpx2.get(
+                url.copy_with(host="127.0.0.1"), headers={"Host": url.netloc.decode()}
+            )
             assert "a.py" in page.text
 
             assert "a.test" in await call("run", fails=True, command="curl -sS https://a.test")
@@ -106,7 +117,10 @@ def test_over_http_a_session_is_one_keys(stockade):
         async with Client(streamable_http_client(url, http_client=http)) as client:
             assert "hello" in await caller(client)("run", command="curl -sS https://a.test/page")
             assert len(stockade("ls", "-q").split()) == 1
-            headers = {"mcp-session-id": next(filter(None, sessions)), "accept": "text/event-stream"}
+            headers = {
+                "mcp-session-id": next(filter(None, sessions)),
+                "accept": "text/event-stream",
+            }
             assert (await with_key(stranger).get(url, headers=headers)).status_code == 404
 
     assert httpx2.post(url).status_code == 401
@@ -125,14 +139,17 @@ def test_a_server_of_others_runs_in_a_sandbox():
         "server.run()\n"
     )
     packages = Path(httpx2.__file__).parent.parent
-    wanted = "mcp* anyio* pydantic* typing* annotated* starlette* sse_* uvicorn* h11* click* http*2* jsonschema* "
-    wanted += "referencing* rpds* attr* idna* opentelemetry* *multipart* jwt* cryptography* *cffi* truststore* dotenv*"
+    wanted = "mcp* anyio* pydantic* typing* annotated* starlette* sse_* uvicorn* h11* click* "
+    wanted += "http*2* jsonschema* referencing* rpds* attr* idna* opentelemetry* *multipart* "
+    wanted += "jwt* cryptography* *cffi* truststore* dotenv*"
     assert os.system(f"cd '{packages}' && cp -r {wanted} '{Path('theirs').resolve()}'") == 0
     arguments = ["run", "-i", "--workspace", "theirs", "--", "python3", "server.py"]
     command = os.environ["STOCKADE_TEST_BINARY"]
 
     async def session():
-        async with Client(StdioServerParameters(command=command, args=arguments, env=dict(os.environ))) as client:
+        async with Client(
+            StdioServerParameters(command=command, args=arguments, env=dict(os.environ))
+        ) as client:
             return await caller(client)("where")
 
     assert asyncio.run(session()) not in ("", os.uname().nodename)

@@ -44,7 +44,8 @@ fn schemathesis_finds_no_fault_and_no_reply_that_the_document_lacks() {
             examples,
         ]);
         run.env("SCHEMATHESIS_HOOKS", client_test("schemathesis_hooks.py"));
-        assert!(success(run.args(["-H", &format!("Authorization: Bearer {ADMIN_KEY}")]).output().unwrap())
+        assert!(
+            success(run.args(["-H", &format!("Authorization: Bearer {ADMIN_KEY}")]).output().unwrap())
                 .contains("passed")
         );
     });

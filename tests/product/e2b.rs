@@ -19,7 +19,11 @@ fn with_python(packages: &str, files: &[&str]) {
         let dockerfile = r#"FROM plain
             RUN printf '#!/bin/sh\nexec sh "$@"' > /bin/bash; chmod 755 /bin/bash; mkdir -p /tmp; chmod 1777 /tmp"#;
         success(stockade.with_input(&["template", "build", "tiny", ".", "-f", "-"], dockerfile.as_bytes()));
-        stockade.pytest(packages, files, variables(&stockade, &["--allow", "a.test", "--allow", "b.test"]));
+        stockade.pytest(
+            packages,
+            files,
+            variables(&stockade, &["--project", "default", "--allow", "a.test", "--allow", "b.test"]),
+        );
     });
 }
 
@@ -54,7 +58,7 @@ fn env_issues_one_key_for_each_policy_and_it_is_not_the_administrators() {
         let key = |options| variables(&stockade, options)["E2B_API_KEY"].clone();
         assert!(key(&[]) == key(&[]) && key(&[]) != key(&["--allow", "a.test"]));
         let keys = stockade.json(&["key", "ls"])["items"].as_array().unwrap().clone();
-        assert_eq!(keys.len(), 2);
+        assert!(keys.len() == 2 && keys.iter().all(|key| key["project"] == "e2b"));
         assert_eq!(
             stockade.request_with(&format!("Authorization: Bearer {}", key(&[])), "GET", "/keys", "").status,
             403

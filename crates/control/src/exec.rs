@@ -103,7 +103,7 @@ impl Control {
                     admitted = control.admit(&caller, record, &job) => admitted?,
                     _ = client_has_gone => return Err(client_gone()),
                 };
-                drop(control.start_job(control.ensure_running(record).await?, job).await?);
+                drop(control.start_job(control.ensure_running_for(&caller, record).await?, job).await?);
                 control.worker.process(&id, process.as_str()).await
             };
             let started = started.await;
@@ -213,7 +213,7 @@ impl Control {
             admitted = self.admit(caller, record, &job) => admitted?,
             () = events.closed() => return Err(client_gone()),
         };
-        let record = self.ensure_running(admitted).await?;
+        let record = self.ensure_running_for(caller, admitted).await?;
         let (mut output, feeding) = tokio::select! {
             biased;
             started = self.start_job(record, job) => started?,

@@ -119,7 +119,10 @@ impl Control {
             ..CreateSandbox::default()
         };
         let mut child = self.outline_under(caller, like_parent, granted, parent.limits, false).await?;
-        (child.settings.parent, child.settings.lease) = (Some(parent.id.clone()), old.lease);
+        // Until its client renews it, no lease deletes it.
+        let returns_to = Some(stockade_api::State::Stopped);
+        child.settings.lease = old.lease.map(|lease| stockade_store::Lease { returns_to, ..lease });
+        child.settings.parent = Some(parent.id.clone());
         Ok(child)
     }
 }

@@ -95,7 +95,7 @@ pub fn blueprint(record: &SandboxRecord) -> Result<Blueprint> {
 
 /// Whether it has a lease that ends in its deletion.
 pub fn is_doomed(record: &SandboxRecord) -> bool {
-    record.settings.lease.as_ref().is_some_and(|lease| lease.then == State::Deleted)
+    record.settings.lease.as_ref().is_some_and(|lease| lease.ending() == State::Deleted)
 }
 
 /// When a time to live that starts now ends.
@@ -169,9 +169,23 @@ impl Control {
         self.enter_state(&held, State::Running).await
     }
 
+    /// The same, but a sandbox's own token wakes it only if its lease says so.
+    pub(crate) async fn ensure_running_for(&self, caller: &Caller, record: SandboxRecord) -> Result<SandboxRecord> {
+        if record.state == State::Running || caller.actor != crate::leases::TOKEN_ACTOR {
+            return self.ensure_running(record).await;
+        }
+        let held = self.locks.hold(&record.id).await;
+        crate::leases::require_awake(&self.current(&held).await?)?;
+        self.enter_state(&held, State::Running).await
+    }
+
     /// Takes a sandbox to `running`, `paused` or `stopped`. A pause leaves a stopped one as it is.
     pub(crate) async fn enter_state(&self, held: &Held<'_>, state: State) -> Result<SandboxRecord> {
-        let record = require_alive(self.current(held).await?)?;
+        let mut record = require_alive(self.current(held).await?)?;
+        if state == State::Running && record.state != State::Running && is_doomed(&record) {
+            record.settings.lease.iter_mut().for_each(|lease| lease.returns_to = Some(record.state));
+            self.store.set_settings(record.id.clone(), &record.settings).await?;
+        }
         match (record.state, state) {
             (State::Stopped, State::Running) => self.wake(held, &record).await,
             (State::Paused, State::Running) => {

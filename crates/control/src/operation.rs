@@ -112,7 +112,7 @@ impl Control {
     ) -> Result<(Underway, SandboxId)> {
         self.to_the_end(async move |control| {
             let (operation, record) = control.begin_on(reference, Operation::new(&caller, kind, detail)?).await?;
-            match control.ensure_running(record).await {
+            match control.ensure_running_for(&caller, record).await {
                 Ok(record) => Ok((control.underway(operation), record.id)),
                 Err(error) => control.conclude(operation, Err(error)).await,
             }

@@ -105,15 +105,21 @@ impl Control {
                 self.after_loss(held, &record, true).await
             }
             _ if has_come(record.warn_at) => self.warn_of_expiry(record).await,
-            State::Running if !has_ended && has_come(record.lapses_at) => {
-                let state = record.settings.lease.as_ref().map_or(State::Stopped, |lease| lease.then);
+            State::Running if !has_ended && has_come(record.lapses_at) && !crate::lifecycle::is_doomed(&record) => {
+                let state = record.settings.lease.as_ref().map_or(State::Stopped, stockade_store::Lease::ending);
                 self.act_unasked(held, &record, "timeout", to(state, &record)).await
             }
             State::Running | State::Paused | State::Stopped if has_ended || has_come(record.lapses_at) => {
                 // Stopping first lets nothing be written between the look and the deletion.
                 let may_hold_work = record.settings.workspace.is_some() && !record.settings.ephemeral;
                 let record = if may_hold_work { self.enter_state(held, State::Stopped).await? } else { record };
-                let why = if has_ended { "ttl" } else { "retention" };
+                let why = if has_ended {
+                    "ttl"
+                } else if record.state == State::Running {
+                    "timeout"
+                } else {
+                    "retention"
+                };
                 let state = if self.holds_work(&record).await { State::Stopped } else { State::Deleted };
                 self.act_unasked(held, &record, why, Change { ends_at: None, lapses_at: None, ..to(state, &record) })
                     .await

@@ -90,6 +90,9 @@ pub async fn read(session: &Session, Read { path, line, lines }: Read) -> Result
     }
     let text = String::from_utf8_lossy(&bytes);
     let mut shown: Vec<&str> = text.split_inclusive('\n').collect();
+    if is_cut && shown.len() == 1 && !text.ends_with('\n') {
+        return Ok(format!("{text}\n[line {first} is cut; read the rest with a command]").into());
+    }
     let has_more = is_cut || shown.len() as u64 > count;
     shown.truncate((shown.len() - usize::from(is_cut && shown.len() > 1)).min(count as usize));
     let more = has_more.then(|| format!("\n[more from line {}]", first.saturating_add(shown.len() as u64)));

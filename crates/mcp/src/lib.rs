@@ -132,6 +132,13 @@ impl ServerHandler for Tools {
         let answer = answer.ok_or_else(|| ErrorData::internal_error("the call was cancelled", None))?;
         let answer = answer
             .ok_or_else(|| ErrorData::invalid_params(format!("there is no tool `{:.80}`", request.name), None))?;
+        let answer = match answer {
+            Err(error) if error.code == stockade_api::Code::SandboxNotFound => {
+                self.0.0.forget_if_gone().await;
+                Err(Error { hint: "its files are gone, and the next call makes a new one".into(), ..error })
+            }
+            answer => answer,
+        };
         let Answer { content, has_failed } =
             answer.unwrap_or_else(|error| Answer { has_failed: true, ..error.to_string().into() });
         Ok(if has_failed { CallToolResult::error(content) } else { CallToolResult::success(content) }.into())

@@ -53,15 +53,25 @@ impl Session {
         create.await.map_err(Error::internal)?
     }
 
+    /// After an error that says it is gone, so that the next call makes another.
+    pub async fn forget_if_gone(&self) {
+        let mut state = self.state.lock().await;
+        if let Some(id) = &state.sandbox
+            && self.client.get(id.as_str()).await.is_err_and(|error| error.code == Code::SandboxNotFound)
+        {
+            state.sandbox = None;
+        }
+    }
+
     /// Gives the sandbox if it is kept because it awaits review. A named one is kept anyway.
     pub async fn close(&self) -> Result<Option<SandboxId>> {
         let mut state = self.state.lock().await;
         state.is_closed = true;
-        let Some(id) = state.sandbox.take() else { return Ok(None) };
-        let ended = if self.plan.create.name.is_some() { Ok(false) } else { self.end(id.as_str()).await };
         for snapshot in self.snapshots.lock().await.drain(..) {
             let _ = self.client.delete_snapshot(snapshot.as_str()).await;
         }
+        let Some(id) = state.sandbox.take() else { return Ok(None) };
+        let ended = if self.plan.create.name.is_some() { Ok(false) } else { self.end(id.as_str()).await };
         match ended {
             Err(error) if error.code == Code::SandboxNotFound => Ok(None),
             ended => Ok(ended?.then_some(id)),

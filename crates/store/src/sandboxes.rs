@@ -79,6 +79,8 @@ pub struct Lease {
     pub seconds: u64,
     /// `deleted`, `paused` or `stopped`.
     pub then: State,
+    /// In place of that, if something other than its client has woken it or forked it. That client wanted it kept.
+    pub returns_to: Option<State>,
     /// Whether a request with one of its tokens wakes it.
     pub wakes: bool,
     /// Its ports need no token.
@@ -89,6 +91,13 @@ pub struct Lease {
     pub audiences: BTreeMap<String, String>,
     /// Its network settings, as its client gave them.
     pub notes: serde_json::Value,
+}
+
+impl Lease {
+    /// The state that it enters at its deadline.
+    pub fn ending(&self) -> State {
+        self.returns_to.unwrap_or(self.then)
+    }
 }
 
 /// What a sandbox's template stood for when it was made.

@@ -1,4 +1,4 @@
-"""For each number on standard input, makes that many sandboxes at once through E2B's SDK and runs `true` in each.
+"""For each number on standard input, runs `true` in that many new sandboxes at once.
 
 It prints how many failed. A 0 shows that it has started.
 """

@@ -4,6 +4,7 @@ const fs = require("node:fs");
 const http = require("node:http");
 const https = require("node:https");
 const { execFileSync } = require("node:child_process");
+const { gunzipSync } = require("node:zlib");
 
 const COMMAND = "env | grep _API_KEY= > made";
 const packages = {};
@@ -54,7 +55,8 @@ async function serve(request, response) {
   const model = request.method === "POST" && { "v1/messages": anthropic, "v1/responses": openai }[path];
   if (model) {
     fs.appendFileSync("keys.log", `${request.headers["x-api-key"] ?? request.headers.authorization}\n`);
-    const events = model(JSON.parse(Buffer.concat(chunks)));
+    const body = Buffer.concat(chunks);
+    const events = model(JSON.parse(request.headers["content-encoding"] === "gzip" ? gunzipSync(body) : body));
     response.writeHead(200, { "content-type": "text/event-stream" });
     response.end(events.map((event) => `event: ${event.type}\ndata: ${JSON.stringify(event)}\n\n`).join(""));
   } else if (packages[path]) {

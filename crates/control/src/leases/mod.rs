@@ -11,7 +11,7 @@ pub use network::{HeaderRule, Reach};
 use stockade_api::{CreateSandbox, Error, OnIdle, Result, Sandbox, State};
 use stockade_store::{Change, Lease, SandboxRecord};
 pub use tokens::{Door, Visitor};
-pub(crate) use tokens::{Search, opens_port, require_awake};
+pub(crate) use tokens::{Search, TOKEN_ACTOR, opens_port, require_awake};
 pub use usage::Sample;
 pub(crate) use usage::Samples;
 
@@ -100,17 +100,27 @@ impl Control {
         check_seconds("timeout", seconds).and(validate::labels(&audiences))?;
         let (policy, hosts, headers) = self.check_reach(&caller, &reach, &audiences).await?;
         let request = CreateSandbox { policy, on_idle: Some(OnIdle::Keep), ..request };
+        // A repeat gets the sandbox's tokens, so only the same key may make one.
+        let idempotency_key = idempotency_key.map(|key| format!("{} {key}", caller.actor));
         let replay = idempotency_key.map(|key| create::replay(key, &request)).transpose()?;
         let mut record = self.decide(&caller, request, false).await?;
         record.settings.grant.given_headers = hosts;
-        record.settings.lease = Some(Lease { seconds, then, wakes, is_public, headers, audiences, notes: reach.notes });
+        record.settings.lease =
+            Some(Lease { seconds, then, returns_to: None, wakes, is_public, headers, audiences, notes: reach.notes });
         let created = self.to_the_end(async move |control| control.get_or_create(&caller, record, replay, false).await);
         require_lease(created.await?).inspect(|leased| self.token_search.remember(&leased.sandbox.id))
     }
 
     /// By its whole id.
     pub async fn get_leased(&self, caller: &Caller, id: &str) -> Result<Leased> {
-        require_lease(self.own_record(caller, id).await?)
+        let record = self.own_record(caller, id).await?;
+        // Its token would run commands under its own rules alone.
+        let foreign = caller.ceiling()?.into_iter().filter(|ceiling| !record.settings.grant.ceilings.contains(ceiling));
+        if (stockade_policy::Grant { ceilings: foreign.collect(), ..Default::default() }).has_command_rules() {
+            let message = "this key has command rules that the sandbox is not under";
+            return Err(Error::new(stockade_api::Code::Forbidden, message, "use the key that made it"));
+        }
+        require_lease(record)
     }
 
     /// Oldest first.
@@ -139,9 +149,15 @@ impl Control {
                     (State::Running, _) | (_, Renewal::AtLeast) => None,
                     _ => return Err(tokens::not_awake(&id)),
                 };
-                let record = control.enter_state(&held, State::Running).await?;
+                let mut record = control.enter_state(&held, State::Running).await?;
+                let was_returning = record.settings.lease.as_mut().and_then(|lease| lease.returns_to.take()).is_some();
                 let lapses_at = so_far.max(deadline(Some(seconds)));
-                control.change(&held, &record, Change { lapses_at, ..to(State::Running, &record) }).await
+                let renewed =
+                    control.change(&held, &record, Change { lapses_at, ..to(State::Running, &record) }).await?;
+                if was_returning {
+                    control.store.set_settings(id.clone(), &record.settings).await?;
+                }
+                Ok(SandboxRecord { settings: record.settings, ..renewed })
             };
             require_lease(control.conclude(operation, renew.await).await?)
         })

@@ -37,6 +37,17 @@ pub struct HeaderRule {
     pub value: String,
 }
 
+impl HeaderRule {
+    /// The host's other ports need not speak HTTP.
+    fn target(&self) -> String {
+        if self.host.contains(':') { self.host.clone() } else { format!("{}:80,443", self.host) }
+    }
+
+    fn is_credential(&self) -> bool {
+        ["auth", "cookie", "key", "secret", "token"].iter().any(|word| self.name.to_ascii_lowercase().contains(word))
+    }
+}
+
 #[derive(Debug, PartialEq)]
 enum Part<'a> {
     Text(&'a str),
@@ -119,7 +130,7 @@ impl Control {
         let seal = || {
             self.vault.seal(&context(&caller.project), &serde_json::to_vec(&reach.headers).map_err(Error::internal)?)
         };
-        let hosts: BTreeSet<String> = reach.headers.iter().map(|header| header.host.clone()).collect();
+        let hosts: BTreeSet<String> = reach.headers.iter().map(HeaderRule::target).collect();
         Ok((policy, hosts.into_iter().collect(), (!reach.headers.is_empty()).then(seal).transpose()?))
     }
 
@@ -191,14 +202,16 @@ impl Control {
             rules.ok_or_else(|| Error::internal("the sandbox's headers were sealed with another key"))?;
         let (host, mut headers) =
             (host.parse::<Host>().map_err(|_| Error::internal("the host is unreadable"))?, Vec::new());
-        for rule in rules.into_iter().filter(|rule| Target::parse(&rule.host).is_ok_and(|it| it.covers(&host, port))) {
+        for rule in
+            rules.into_iter().filter(|rule| Target::parse(&rule.target()).is_ok_and(|it| it.covers(&host, port)))
+        {
             headers.push(self.fill_in(&record, rule).await?);
         }
         Ok(headers)
     }
 
     async fn fill_in(&self, record: &SandboxRecord, rule: HeaderRule) -> Result<Header> {
-        let mut header = Header { name: rule.name, value: String::new(), hidden: Vec::new() };
+        let mut header = Header { name: rule.name.clone(), value: String::new(), hidden: Vec::new() };
         for part in parts(&rule.value)? {
             let hidden = match part {
                 Part::Text(text) => {
@@ -216,6 +229,9 @@ impl Control {
             };
             header.value += &hidden;
             header.hidden.push(hidden);
+        }
+        if header.hidden.is_empty() && rule.is_credential() {
+            header.hidden.extend(rule.value.split_whitespace().last().map(String::from));
         }
         Ok(header)
     }

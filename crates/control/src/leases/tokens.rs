@@ -12,6 +12,7 @@ use stockade_store::SandboxRecord;
 
 use crate::{Caller, Control, Files};
 
+pub(crate) const TOKEN_ACTOR: &str = "access_token";
 const REMEMBERED: usize = 16;
 /// Searches of all sandboxes that find none: one for each such time, after a burst.
 const MISS_COSTS: Duration = Duration::from_millis(200);
@@ -159,6 +160,6 @@ impl Control {
     }
 
     fn visitor(&self, record: SandboxRecord) -> Visitor {
-        Visitor { control: self.clone(), caller: Caller::visitor(record.project, "access_token"), sandbox: record.id }
+        Visitor { control: self.clone(), caller: Caller::visitor(record.project, TOKEN_ACTOR), sandbox: record.id }
     }
 }

@@ -179,7 +179,11 @@ impl Stream {
             }
             Job::Wait(key) => table.get(*key).and_then(|process| process.end.clone()),
             // All that came has been written, and the input's end may be on its way. Only more input is a failure.
-            Job::Feed { is_call: false, .. } if self.feed.as_ref().is_some_and(|it| !it.has_input() && !it.has_ended()) => None,
+            Job::Feed { is_call: false, .. }
+                if self.feed.as_ref().is_some_and(|it| !it.has_input() && !it.has_ended()) =>
+            {
+                None
+            }
             Job::Feed { key, then_close, .. } => {
                 self.feed.as_mut().and_then(|feed| feed_process(feed, table, *key, *then_close, &mut outlet))
             }

@@ -162,7 +162,10 @@ pub async fn execute(
                     .then(|| error("ExitStatus", outcome.exit_code.to_string(), String::new()));
                 failure.into_iter().chain([json!({ "type": "end_of_execution" })]).collect()
             }
-            ExecEvent::Error { error: why } => vec![error("UnexpectedEndOfExecution", why.to_string(), String::new())],
+            ExecEvent::Error { error: why } => {
+                running.1 = None;
+                vec![error("UnexpectedEndOfExecution", why.to_string(), String::new())]
+            }
             _ => Vec::new(),
         }
     };
