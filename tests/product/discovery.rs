@@ -35,7 +35,11 @@ fn schemathesis_finds_no_fault_and_no_reply_that_the_document_lacks() {
         let url = stockade.serve();
         stockade.create(&["--name", "s"]);
         std::fs::copy(client_test("schemathesis.toml"), stockade.path("schemathesis.toml")).unwrap();
-        let examples = if std::env::var_os("STOCKADE_TEST_LONG").is_some() { "50" } else { "3" };
+        let (examples, phases) = if std::env::var_os("STOCKADE_TEST_LONG").is_some() {
+            ("50", "coverage,fuzzing")
+        } else {
+            ("3", "fuzzing")
+        };
         let mut run = stockade.python("newest");
         run.arg(clients().unwrap().join("newest/bin/schemathesis")).args([
             "run",
@@ -43,7 +47,7 @@ fn schemathesis_finds_no_fault_and_no_reply_that_the_document_lacks() {
             "-n",
             examples,
         ]);
-        run.env("SCHEMATHESIS_HOOKS", client_test("schemathesis_hooks.py"));
+        run.args(["--phases", phases]).env("SCHEMATHESIS_HOOKS", client_test("schemathesis_hooks.py"));
         assert!(
             success(run.args(["-H", &format!("Authorization: Bearer {ADMIN_KEY}")]).output().unwrap())
                 .contains("passed")

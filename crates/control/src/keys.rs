@@ -12,6 +12,10 @@ impl Control {
         if request.quotas.cpus.is_some_and(|cpus| cpus < 0.0) {
             return Err(Error::new(Code::InvalidLimit, "the `cpus` quota is negative", "give 0 or more"));
         }
+        let stockade_api::Quotas { sandboxes, memory_mib, disk_mib, .. } = request.quotas;
+        if sandboxes.max(memory_mib).max(disk_mib).is_some_and(|most| i64::try_from(most).is_err()) {
+            return Err(Error::new(Code::InvalidLimit, "a quota is out of range", "leave it out, for no quota"));
+        }
         request.ceiling = request.ceiling.or_else(|| request.default_policy.clone());
         for (field, text) in [("default_policy", &request.default_policy), ("ceiling", &request.ceiling)] {
             let checked =

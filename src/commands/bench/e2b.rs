@@ -21,7 +21,7 @@ pub fn has_sdk() -> bool {
 pub async fn measure(server: &Server, runs: u32, burst: u32, has_bwrap: bool) -> Result<[Pair; 2]> {
     let url = format!("http://{}", server.address);
     let mut python = Command::new("python3")
-        .args(["-c", include_str!("e2b.py")])
+        .args(["-c", include_str!("starts.py")])
         .envs(["E2B_API_URL", "E2B_SANDBOX_URL"].map(|name| (name, &url)))
         .envs([("E2B_DOMAIN", "localhost"), ("E2B_DEBUG", "false"), ("no_proxy", "*"), ("NO_PROXY", "*")])
         .env("E2B_API_KEY", server.key.replace("stk_", "e2b_"))

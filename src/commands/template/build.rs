@@ -85,5 +85,9 @@ fn read(path: &Path) -> Result<String> {
         return Err(unusable(&"it is over the limit of 1 MiB", "keep large content in files of the context"));
     }
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    text.ok_or_else(|| unusable(&"it is not UTF-8 text", "save it as UTF-8"))
+    let text = text.ok_or_else(|| unusable(&"it is not UTF-8 text", "save it as UTF-8"))?;
+    match text.contains('\r') && !text.contains('\n') {
+        true => Err(unusable(&"its lines end in a bare carriage return", "save it with LF or CRLF line ends")),
+        false => Ok(text),
+    }
 }

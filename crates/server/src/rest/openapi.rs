@@ -106,9 +106,15 @@ pub async fn document() -> Json<Value> {
     api.paths.paths = api.paths.paths.into_iter().map(|(path, item)| (format!("{PREFIX}{path}"), item)).collect();
     let mut document = json!(api);
     let content = json!({ "application/json": { "schema": { "$ref": "#/components/schemas/ErrorBody" } } });
+    let schemas = document["components"]["schemas"].clone();
     let paths = document["paths"].as_object_mut().into_iter().flat_map(|paths| paths.values_mut());
     for operation in paths.filter_map(Value::as_object_mut).flat_map(|item| item.values_mut()) {
         operation["responses"]["default"] = json!({ "description": "An error", "content": content });
+        // No body stands for `{}`.
+        let body = operation.pointer("/requestBody/content/application~1json/schema/$ref").and_then(Value::as_str);
+        if body.and_then(|path| path.rsplit('/').next()).is_some_and(|name| schemas[name].get("required").is_none()) {
+            operation["requestBody"]["required"] = false.into();
+        }
     }
     document["components"]["securitySchemes"] = json!({ "key": { "type": "http", "scheme": "bearer" } });
     document["security"] = json!([{ "key": [] }]);
