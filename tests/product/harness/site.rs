@@ -39,7 +39,8 @@ while f.readline().strip(): pass
 first = f.read(f.read(2)[1]).decode(); s.sendall(bytes(100000))
 print(status, first, len(f.read(100000)))"#;
 
-pub struct Site(Child, PathBuf);
+/// Its process, its log, and how much of that has been read.
+pub struct Site(Child, PathBuf, std::sync::Mutex<usize>);
 
 impl Site {
     /// Serves the test's folder, where it puts a file `page`.
@@ -50,7 +51,7 @@ impl Site {
         let mut site =
             node.args(["-e", include_str!("site.js")]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         assert_eq!(BufReader::new(site.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap(), 1);
-        Self(site, stockade.path("requests.log"))
+        Self(site, stockade.path("requests.log"), Default::default())
     }
 
     /// With a running server, whose configuration has `more` too.
@@ -64,7 +65,9 @@ impl Site {
 
     /// Those that have arrived since the last call: `port`, `method`, `url`, `version`, `headers` and `body`.
     pub fn requests(&self) -> Vec<Value> {
-        let log = fs::read_to_string(&self.1).and_then(|log| fs::write(&self.1, "").map(|()| log)).unwrap();
+        let (mut read, log) = (self.2.lock().unwrap(), fs::read(&self.1).unwrap());
+        let whole = log.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+        let log = super::text(&log[std::mem::replace(&mut *read, whole)..whole]);
         log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
