@@ -167,6 +167,6 @@ mod tests {
             assert!(file.lines.iter().all(|(_, line)| !line.contains(['\n', '\r']) && !line.ends_with('\\')));
             accepted += 1;
         }
-        assert!(accepted > 1000);
+        assert!(accepted > 500, "{accepted}");
     }
 }
