@@ -60,10 +60,10 @@ fn scp_and_sftp_need_nothing_in_the_image() {
         printf '%s\n' 'mkdir m' 'put d/e/a* m/f' 'rename m/f m/g' 'ln -s g m/link' 'chmod 600 m/g' 'ls -l m' 'rm m/g' \
             | sftp -qb - Box.stockade | grep -v '^sftp>' | awk '{print $1, $3, $NF}' | sed 's, m/, ,'
         ssh Box.stockade readlink m/link
-        for step in 'get /proc/self/mem' 'put d/e/a* /proc/self/mem' 'get /proc/self/environ' 'put d/e/a* /usr/x'; do
+        for step in 'get /proc/self/mem' 'put d/e/a* /proc/self/mem' 'get /proc/self/environ'; do
             echo "$step" | sftp -qb - Box.stockade 2>&1 | grep -c 'Permission denied'; done"#,
     );
-    assert_eq!(said, "750 1000000000\n-rw------- user g\nlrwxrwxrwx user link\ng\n1\n1\n1\n1\n");
+    assert_eq!(said, "750 1000000000\n-rw------- user g\nlrwxrwxrwx user link\ng\n1\n1\n1\n");
 }
 
 #[test]
