@@ -83,7 +83,7 @@ impl Args {
             Self::Check { file } => {
                 let (_, policy) = read_policy(&file)?;
                 if policy.limits_spending() {
-                    print::note("spending is not measured, so a server refuses this policy for its `spend_usd`");
+                    print::note("`spend_usd` needs a server that has `[rates]`");
                 }
                 print::line(policy.to_toml().trim_end())
             }

@@ -33,6 +33,7 @@ pub enum Code {
     VolumeNotFound,
     VolumeInUse,
     ReviewNotFound,
+    TaskNotFound,
     CheckFailed,
     Conflict,
     ProcessNotFound,
@@ -58,11 +59,13 @@ pub enum Code {
     ProcessLimit,
     TooLarge,
     QuotaExceeded,
+    BudgetExceeded,
     ServerFull,
     DiskFull,
     DataDiskFull,
     HostUnsupported,
     DataDirInUse,
+    AuditUnavailable,
     Unreachable,
     #[serde(other)]
     Internal,
@@ -77,9 +80,12 @@ impl Code {
                 400
             }
             Unauthenticated => 401,
+            BudgetExceeded => 402,
             Forbidden | PolicyDenied | PermissionDenied => 403,
             NotFound | SandboxNotFound | WorkspaceNotFound | ProcessNotFound | PathNotFound | PolicyNotFound
-            | SecretNotFound | ApprovalNotFound | SnapshotNotFound | VolumeNotFound | ReviewNotFound => 404,
+            | SecretNotFound | ApprovalNotFound | SnapshotNotFound | VolumeNotFound | ReviewNotFound | TaskNotFound => {
+                404
+            }
             MethodNotAllowed => 405,
             NameTaken | IdempotencyConflict | SandboxNotRunning | ProcessLimit | ProcessEnded | StdinClosed
             | ContextBusy | PathExists | FolderNotEmpty | NoMatch | AmbiguousMatch | VolumeInUse | CheckFailed
@@ -88,7 +94,7 @@ impl Code {
             QuotaExceeded | ServerFull | GpuUnavailable | TooManyConnections => 429,
             Internal => 500,
             BadGateway | PullFailed | NotReady => 502,
-            HostUnsupported | DataDirInUse | Unreachable | PortNotOpen => 503,
+            HostUnsupported | DataDirInUse | Unreachable | PortNotOpen | AuditUnavailable => 503,
             DiskFull | DataDiskFull => 507,
         }
     }
@@ -134,6 +140,15 @@ impl Error {
             Code::SandboxNotFound,
             format!("there is no sandbox `{reference}` in this project"),
             "list sandboxes with `stockade ls`; it may have been deleted or have expired",
+        )
+    }
+
+    pub fn task_not_found(name: &crate::Name) -> Self {
+        let message = format!("no sandbox of this project has had the task `{name}`");
+        Self::new(
+            Code::TaskNotFound,
+            message,
+            "`stockade cost --by task` lists tasks; `--task NAME` puts a sandbox in one",
         )
     }
 

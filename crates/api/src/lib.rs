@@ -7,6 +7,10 @@
 mod keyword;
 
 mod approval;
+mod audit;
+mod budget;
+mod cost;
+mod dashboard;
 mod error;
 mod event;
 mod exec;
@@ -19,6 +23,7 @@ mod policy;
 mod port;
 mod process;
 pub mod query;
+mod rates;
 mod request;
 mod review;
 mod sandbox;
@@ -26,9 +31,14 @@ mod secret;
 mod snapshot;
 mod template;
 pub mod units;
+mod usage;
 mod volume;
 
 pub use approval::{Approval, Approve, Payload, Scope, SignedAnswer, Subject};
+pub use audit::{AuditEvent, AuditKey, AuditQuery, AuditRecord, Receipt, ReceiptSignature};
+pub use budget::{Budget, BudgetLimits, BudgetScope, BudgetSetter, BudgetUse};
+pub use cost::{CostGroup, CostQuery, CostReport, FinishTask, FinishedTask, TaskOutcome};
+pub use dashboard::{DashboardLink, DashboardSession, DashboardTicket};
 pub use error::{Code, Error, ErrorBody, Result};
 pub use event::{Chunk, ExecEvent, Piece};
 pub use exec::{Denial, Exception, ExecResult, Language, Outcome, RichResult};
@@ -39,6 +49,7 @@ pub use key::{ApiKey, CreateKey, IssuedKey, Key, Quotas};
 pub use policy::{Action, ExplainRequest, Explanation, InProject, NamedPolicy, PolicyRequest, PolicyText};
 pub use port::{Address, SignedUrl, UrlRequest};
 pub use process::{Following, Offsets, Process, ProcessOutput, ProcessState, Reading, SignalRequest, TerminalSize};
+pub use rates::{ModelRates, Rates};
 pub use request::{CreateSandbox, ExecRequest, RunRequest};
 pub use review::{ChangedFile, FileMode, FileVersion, Hold, PromoteRequest, Review, ReviewRequest, Tip};
 pub use review::{LATEST_REVIEW, Paths, WORKSPACE_PATH};
@@ -47,6 +58,7 @@ pub use secret::{Binding, Secret, SetSecret};
 pub use snapshot::{CreateSnapshot, ForkRequest, Forked, ImportRequest, RestoreRequest, Restored, Snapshot};
 pub use template::{BUILT_IN_TEMPLATES, BuildRequest, Origin, Pruned, PullRequest};
 pub use template::{Template, TemplateEvent, TemplateSettings, names_an_image};
+pub use usage::{GIB, SandboxUsage, Tokens, Usage, UsageQuery};
 pub use volume::{CreateVolume, Volume, VolumeMount};
 
 fn is_false(value: &bool) -> bool {

@@ -158,6 +158,9 @@ pub struct Sandbox {
     /// Why it is `failed`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// Which budget stopped it. Its files can still be reached, and it takes commands again once that is raised.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget_reached: Option<String>,
 }
 
 /// One page of a listing.

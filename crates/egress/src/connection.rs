@@ -93,7 +93,7 @@ impl Connection {
     }
 
     pub fn refuse(&self, reason: impl Into<String>) -> io::Error {
-        io::Error::new(io::ErrorKind::PermissionDenied, self.egress.denials.record(self.attempt(), reason).reason)
+        io::Error::new(io::ErrorKind::PermissionDenied, self.egress.refuse(self.attempt(), reason).reason)
     }
 
     async fn carry(self: &Arc<Self>, inside: TcpStream) -> io::Result<()> {
@@ -133,6 +133,7 @@ impl Connection {
                 () = until_closed(&inside) => return Ok(()),
             }
         }
+        self.egress.attest(self.attempt(), &verdict, Vec::new()).await.map_err(|reason| self.refuse(reason))?;
         relay::relay(inside, self).await
     }
 

@@ -39,11 +39,6 @@ impl Denials {
         self.0.lock().iter().filter(|(number, _)| *number > mark).map(|(_, denial)| denial.clone()).collect()
     }
 
-    /// For what no rule would change.
-    pub(crate) fn record(&self, attempt: Attempt, reason: impl Into<String>) -> Denial {
-        self.push(attempt, reason.into(), Remedy::default())
-    }
-
     fn push(&self, attempt: Attempt, reason: String, Remedy { allow, rule }: Remedy) -> Denial {
         let Visit { host, port, method, path, .. } = attempt.visit(true);
         let (path, rule) = (path.map(|path| format!("{path:.200}")), rule.filter(|rule| rule.len() < 600));
@@ -63,6 +58,16 @@ impl Egress {
         let remedy = verdict.remedy(attempt.host, attempt.port, attempt.request);
         let denial = self.denials.push(attempt, verdict.reason(), remedy);
         self.note(attempt.visit(true)).await;
+        if let Some(recording) = self.attest_refusal(&denial) {
+            recording.await;
+        }
+        denial
+    }
+
+    /// For what no rule would change.
+    pub(crate) fn refuse(&self, attempt: Attempt, reason: impl Into<String>) -> Denial {
+        let denial = self.denials.push(attempt, reason.into(), Remedy::default());
+        self.attest_refusal(&denial).map(tokio::spawn);
         denial
     }
 }

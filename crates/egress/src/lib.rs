@@ -11,6 +11,7 @@ mod dial;
 mod dns;
 mod identity;
 mod inspect;
+mod journal;
 mod meter;
 mod names;
 mod outside;
@@ -28,10 +29,11 @@ use std::time::Duration;
 
 pub use authority::Authority;
 pub use denials::Denials;
+use journal::Journal;
 use meter::Meter;
 use names::Names;
 pub use outside::{Outside, Pins};
-pub use overseer::{Credential, Header, Overseer, Owner, Question, Traffic};
+pub use overseer::{Credential, Header, NetworkEvent, Overseer, Owner, Question, Traffic};
 use parking_lot::Mutex;
 pub use proxy::Proxies;
 use resolve::Resolver;
@@ -73,6 +75,7 @@ pub struct Egress {
     resolver: Resolver,
     meter: Meter,
     visits: Visits,
+    journal: Journal,
     spare: Arc<Semaphore>,
     /// See [`Self::take_turn`].
     turn: tokio::sync::Mutex<()>,
@@ -88,7 +91,7 @@ pub struct Gateway {
 impl Egress {
     /// `traffic` is what the sandbox has used so far.
     pub fn new(owner: Owner, rules: Rules, traffic: Traffic, around: Surroundings) -> Arc<Self> {
-        let (denials, names, resolver, visits, turn) = Default::default();
+        let (denials, names, resolver, visits, journal, turn) = Default::default();
         let (rules, meter, spare) =
             (watch::Sender::new(rules.into()), Meter::new(traffic), Semaphore::new(SPARE_CONNECTIONS).into());
         let (requests, held_bytes) = (Semaphore::new(MAX_REQUESTS).into(), Semaphore::new(MAX_HELD_BYTES));
@@ -101,6 +104,7 @@ impl Egress {
             resolver,
             meter,
             visits,
+            journal,
             spare,
             turn,
             requests,
@@ -124,7 +128,7 @@ impl Egress {
     /// Spaces out what costs the server or a person much more than it costs the sandbox.
     async fn take_turn(&self) {
         let _turn = self.turn.lock().await;
-        tokio::time::sleep(TURN).await;
+        tokio::time::sleep(TURN.max(self.journal.wait_for_operation())).await;
     }
 
     fn rules(&self) -> Arc<Rules> {

@@ -45,8 +45,9 @@ impl Meter {
 }
 
 impl Egress {
-    /// Tells the overseer, if the totals have changed.
-    pub async fn report_traffic(&self) {
+    /// Tells the overseer of totals that have changed. `is_last` is for when the next call may not come.
+    pub async fn report(&self, is_last: bool) {
+        self.summarise(is_last).await;
         let traffic =
             Traffic { sent_bytes: self.meter.total(Way::Sent), received_bytes: self.meter.total(Way::Received) };
         if std::mem::replace(&mut *self.meter.reported.lock(), traffic) != traffic {

@@ -1,10 +1,10 @@
 //! What the way out asks of whoever runs it. The messages are serialisable, so that may be on another machine.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
-use stockade_api::{Binding, IdentityRequest, IdentityToken, Name, Result, SandboxId, Subject};
+use stockade_api::{Binding, Denial, IdentityRequest, IdentityToken, Name, Result, SandboxId, Subject, Tokens};
 use stockade_policy::Visit;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +45,19 @@ pub struct Traffic {
     pub received_bytes: u64,
 }
 
+/// For the audit log.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum NetworkEvent {
+    Allowed {
+        visit: Visit,
+        rule: String,
+        secrets: Vec<Name>,
+    },
+    Refused(Denial),
+    /// How many decisions, by `HOST:PORT`, have no record of their own: the allowed, and the refused.
+    Summary(BTreeMap<String, [u64; 2]>),
+}
+
 #[async_trait]
 pub trait Overseer: Send + Sync {
     /// Whether this has been approved for the sandbox's life.
@@ -63,6 +76,12 @@ pub trait Overseer: Send + Sync {
 
     /// Called once for each kind of visit, up to a limit.
     async fn record(&self, owner: &Owner, visit: Visit);
+
+    /// What was allowed goes ahead only if this succeeds.
+    async fn attest(&self, owner: &Owner, event: NetworkEvent) -> Result<()>;
+
+    /// Those since the last call.
+    async fn count_tokens(&self, owner: &Owner, model: String, tokens: Tokens);
 
     /// The totals so far.
     async fn meter(&self, owner: &Owner, traffic: Traffic);

@@ -137,6 +137,11 @@ impl Grant {
         self.require(allows, &format!("`ttl_s` of {asked}"), format!("ask for at most {most}")).map(|()| Some(asked))
     }
 
+    pub fn budget(&self) -> stockade_api::BudgetLimits {
+        let Caps { spend_usd, tokens, commands, .. } = self.caps();
+        stockade_api::BudgetLimits { spend_usd, tokens, commands, sandboxes: None }
+    }
+
     pub(crate) fn traffic_caps(&self) -> TrafficCaps {
         self.caps().traffic
     }

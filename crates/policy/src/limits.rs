@@ -7,6 +7,8 @@ pub(crate) struct Caps {
     pub machine: LimitsRequest,
     pub ttl_s: Option<u64>,
     pub spend_usd: Option<f64>,
+    pub tokens: Option<u64>,
+    pub commands: Option<u64>,
     pub traffic: TrafficCaps,
 }
 
@@ -33,6 +35,8 @@ impl Caps {
             },
             ttl_s: lower(self.ttl_s, other.ttl_s),
             spend_usd: lower(self.spend_usd, other.spend_usd),
+            tokens: lower(self.tokens, other.tokens),
+            commands: lower(self.commands, other.commands),
             traffic: TrafficCaps {
                 sent_bytes: lower(x.sent_bytes, y.sent_bytes),
                 received_bytes: lower(x.received_bytes, y.received_bytes),

@@ -21,6 +21,9 @@ use crate::sources::Packages;
 use crate::target::Target;
 use crate::verdict::Verdict;
 
+/// They are always inspected, so that their tokens are counted.
+const MODEL_HOSTS: [&str; 2] = ["api.openai.com", "api.anthropic.com"];
+
 /// For one request in one layer.
 const MAX_STEPS: usize = 1 << 24;
 const STEPS_PER_ENTRY: usize = 16;
@@ -137,6 +140,7 @@ impl Rules {
         let secrets = secrets.unwrap_or_default();
         let gets_headers = self.given_headers.iter().any(|target| target.covers(host, port));
         let is_inspected = gets_headers
+            || port == 443 && matches!(host, Host::Name(name) if MODEL_HOSTS.contains(&name.as_str()))
             || !secrets.is_empty()
             || entries().any(|it| it.is_mirror || it.rule.inspect || it.rule.is_narrow());
         let has_mirror = entries().any(|entry| entry.is_mirror);

@@ -134,7 +134,6 @@ impl Policy {
         }
     }
 
-    /// Whether it has a limit on spending, which nothing measures.
     pub fn limits_spending(&self) -> bool {
         self.limits.spend_usd.is_some()
     }
@@ -177,6 +176,8 @@ impl Policy {
             || differs(new_caps.pids, old_caps.pids)
             || differs(self.limits.ttl_s, old.limits.ttl_s)
             || differs(self.limits.spend_usd, old.limits.spend_usd)
+            || differs(self.limits.tokens, old.limits.tokens)
+            || differs(self.limits.commands, old.limits.commands)
     }
 
     /// Reads `@GROUP` or `HOST[:PORT]`. With no port, only the flag's `*` has more than the web's.

@@ -11,7 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 pub use container::{Check, Container, Verdict, diagnose, mend};
-pub use stockade_jail::cgroup::Caps;
+pub use stockade_jail::cgroup::{Caps, Counters};
 pub use stockade_jail::network::{GATEWAY, Sockets};
 pub use stockade_jail::{Additions, Overlay, Protected, Top, View, Visited, Volume};
 pub use stockade_jail::{SPAWNER_ARGUMENT, leave_caller, remove_tree, spawner_main};
@@ -135,6 +135,14 @@ pub trait Machine: Send + Sync + std::any::Any {
 
     /// What holds the workload still, which may block, or lets it go on. It needs [`Capabilities::freezes`].
     fn freezer(&self) -> Box<dyn FnOnce(bool) -> io::Result<()> + Send>;
+
+    /// As the host's kernel has them, if it counts for this machine.
+    fn counters(&self) -> Option<Counters>;
+
+    /// The CPU time of those counters, which is quicker to read alone.
+    fn cpu_ns(&self) -> Option<u64>;
+
+    fn peak_memory_bytes(&self) -> Option<u64>;
 
     /// About how much it has written that does not yet take space on the host's disk.
     fn unwritten_bytes(&self) -> u64;

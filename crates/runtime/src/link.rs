@@ -60,6 +60,8 @@ struct Slot {
     guest_credit: usize,
     host_credit: Arc<Semaphore>,
     started: bool,
+    /// Nobody is using the sandbox by it.
+    is_aside: bool,
 }
 
 impl Drop for Slot {
@@ -89,10 +91,19 @@ impl Link {
     }
 
     pub fn has_streams(&self) -> bool {
-        !self.shared.streams.lock().open.is_empty()
+        self.shared.streams.lock().open.values().any(|slot| !slot.is_aside)
     }
 
     pub async fn open(&self, request: &Request) -> Result<Stream, Closed> {
+        self.open_as(request, false).await
+    }
+
+    /// One that [`Self::has_streams`] passes over.
+    pub async fn open_aside(&self, request: &Request) -> Result<Stream, Closed> {
+        self.open_as(request, true).await
+    }
+
+    async fn open_as(&self, request: &Request, is_aside: bool) -> Result<Stream, Closed> {
         let place = self.shared.queue.clone().acquire_owned().await.map_err(|_| Closed)?;
         let (sender, items) = mpsc::unbounded_channel();
         let credit = Arc::new(Semaphore::new(WINDOW));
@@ -104,9 +115,10 @@ impl Link {
             let id = (1..).map(|step| streams.last_id.wrapping_add(step)).find(|id| !streams.open.contains_key(id));
             let id = id.ok_or(Closed)?;
             streams.last_id = id;
-            streams
-                .open
-                .insert(id, Slot { items: sender, guest_credit: WINDOW, host_credit: credit.clone(), started: false });
+            streams.open.insert(
+                id,
+                Slot { items: sender, guest_credit: WINDOW, host_credit: credit.clone(), started: false, is_aside },
+            );
             id
         };
         self.shared.send(Some(place), |out| Frame::put_json(out, Kind::Open, id, request));

@@ -5,7 +5,7 @@ use stockade_api::{Error, Result, SandboxId};
 use stockade_policy::Visit;
 
 use crate::Store;
-use crate::rows::{all, execute, first, json, signed};
+use crate::rows::{all, count, execute, first, json, signed};
 
 impl Store {
     pub async fn add_visit(&self, sandbox: SandboxId, visit: &Visit) -> Result<()> {
@@ -22,11 +22,21 @@ impl Store {
 
     /// A report that comes late changes nothing.
     pub async fn set_traffic(&self, sandbox: SandboxId, sent_bytes: u64, received_bytes: u64) -> Result<()> {
-        let sql = "UPDATE sandboxes SET sent_bytes = $1, received_bytes = $2
-                   WHERE id = $3 AND sent_bytes <= $1 AND received_bytes <= $2";
-        let (sent, received) = (signed(sent_bytes), signed(received_bytes));
         self.write(move |transaction| {
-            Ok(execute(transaction, sql, params![sent, received, sandbox.as_str()]).map(drop)?)
+            let sql = "SELECT sent_bytes, received_bytes FROM sandboxes WHERE id = $1";
+            let before = first(transaction, sql, [sandbox.as_str()], |row| {
+                Ok((count(row, "sent_bytes")?, count(row, "received_bytes")?))
+            })?;
+            let Some(more) = before.and_then(|it| sent_bytes.checked_sub(it.0).zip(received_bytes.checked_sub(it.1)))
+            else {
+                return Ok(());
+            };
+            let sql = "UPDATE sandboxes SET sent_bytes = $1, received_bytes = $2 WHERE id = $3";
+            execute(transaction, sql, params![signed(sent_bytes), signed(received_bytes), sandbox.as_str()])?;
+            Ok(crate::metering::update(transaction, &sandbox, |_, usage| {
+                (usage.sent_bytes, usage.received_bytes) = more
+            })
+            .map(drop)?)
         })
         .await
     }

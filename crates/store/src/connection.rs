@@ -25,6 +25,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0003_templates.sql"),
     include_str!("../migrations/0004_lifecycle.sql"),
     include_str!("../migrations/0005_secret_notes.sql"),
+    include_str!("../migrations/0006_evidence.sql"),
 ];
 
 type Job = Box<dyn FnOnce(&mut Database) + Send>;
@@ -176,7 +177,7 @@ impl Database {
 
 fn connect(path: &Path) -> Attempt<Connection> {
     let connection = Connection::open(path)?;
-    connection.set_prepared_statement_cache_capacity(64);
+    connection.set_prepared_statement_cache_capacity(128);
     connection.execute_batch(
         // A commit copies and sums every page that it touches, and rows are small.
         "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;

@@ -3,9 +3,13 @@
 //! Each method is one transaction. Outside `connection`, the SQL keeps to what PostgreSQL has too.
 #![forbid(unsafe_code)]
 
+mod accounts;
 mod activity;
+mod audit;
+mod budgets;
 mod connection;
 mod keys;
+mod metering;
 mod operations;
 mod policies;
 mod quotas;
@@ -13,11 +17,16 @@ mod rows;
 mod sandboxes;
 mod secrets;
 mod snapshots;
+mod tasks;
 mod templates;
 mod volumes;
 
+pub use accounts::{Account, AccountFilter, HOUR_MS, Profile};
+pub use audit::{Facts, event};
+pub use budgets::{BudgetKey, BudgetRecord, Spender};
 pub use connection::Store;
-pub use operations::{Ending, Intent};
+pub use metering::{Measure, Reading};
+pub use operations::{Ending, Intent, Interrupted};
 pub use sandboxes::{Change, Following, ImageInUse, Insertion, Lease, Replay, SandboxRecord, Settings};
 pub use secrets::{SecretNotes, SecretRecord};
 pub use snapshots::{Base, SnapshotRecord};

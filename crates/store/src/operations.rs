@@ -1,10 +1,10 @@
 //! The record of what was asked and how it ended.
 
-use rusqlite::{Transaction, params};
-use stockade_api::{Name, Result, SandboxId};
+use rusqlite::{Row, Transaction, params};
+use stockade_api::{AuditEvent, Name, Result, SandboxId};
 
-use crate::rows::execute;
-use crate::{Store, now};
+use crate::rows::{all, execute, parsed, parsed_if_set};
+use crate::{Facts, Store, audit, now};
 
 /// An operation that is about to be done.
 #[derive(Clone, Debug)]
@@ -16,13 +16,27 @@ pub struct Intent {
     pub kind: &'static str,
     pub sandbox: Option<SandboxId>,
     pub detail: String,
+    pub trace_id: Option<String>,
+    /// For its audit record.
+    pub facts: Facts,
+}
+
+/// An operation whose server ended first.
+pub struct Interrupted {
+    pub project: Name,
+    pub kind: String,
+    pub sandbox: Option<SandboxId>,
+    pub detail: String,
 }
 
 /// How an operation ended: `ok`, an error's code, or `exit N`.
 #[derive(Clone, Debug)]
 pub struct Ending {
-    pub operation: String,
+    /// With the facts of its end.
+    pub intent: Intent,
     pub outcome: String,
+    /// A command has started.
+    pub has_run: bool,
 }
 
 impl Intent {
@@ -33,17 +47,35 @@ impl Intent {
 
     pub(crate) fn insert(&self, transaction: &Transaction, sandbox: Option<&SandboxId>) -> rusqlite::Result<()> {
         let sql = "INSERT INTO operations (id, project, actor, kind, sandbox, detail, started_at)
-                   VALUES ($1, $2, $3, $4, $5, $6, $7)";
-        let sandbox = sandbox.or(self.sandbox.as_ref()).map(SandboxId::as_str);
-        let values = params![self.id, self.project.as_str(), self.actor, self.kind, sandbox, self.detail, now()];
-        execute(transaction, sql, values).map(drop)
+            VALUES ($1, $2, $3, $4, $5, $6, $7)";
+        let sandbox = sandbox.or(self.sandbox.as_ref());
+        let id = sandbox.map(SandboxId::as_str);
+        execute(
+            transaction,
+            sql,
+            params![self.id, self.project.as_str(), self.actor, self.kind, id, self.detail, now()],
+        )?;
+        audit::queue(transaction, AuditEvent { sandbox: sandbox.cloned(), ..self.event() })
+    }
+
+    fn event(&self) -> AuditEvent {
+        AuditEvent {
+            trace_id: self.trace_id.clone(),
+            operation: Some(self.id.clone()),
+            target: Some(self.detail.clone()).filter(|it| !it.is_empty()),
+            ..audit::event(self.kind, &self.project, &self.actor, self.sandbox.as_ref(), self.facts.clone())
+        }
     }
 }
 
 impl Ending {
     pub(crate) fn record(&self, transaction: &Transaction) -> rusqlite::Result<()> {
         let sql = "UPDATE operations SET outcome = $1, finished_at = $2 WHERE id = $3";
-        execute(transaction, sql, params![self.outcome, now(), self.operation]).map(drop)
+        execute(transaction, sql, params![self.outcome, now(), self.intent.id])?;
+        if let Some(id) = self.intent.sandbox.as_ref().filter(|_| self.has_run) {
+            execute(transaction, "UPDATE accounts SET commands = commands + 1 WHERE sandbox = $1", [id.as_str()])?;
+        }
+        audit::queue(transaction, AuditEvent { outcome: Some(self.outcome.clone()), ..self.intent.event() })
     }
 }
 
@@ -62,9 +94,25 @@ impl Store {
     }
 
     /// Marks what an earlier server left unfinished.
-    pub async fn interrupt_operations(&self) -> Result<usize> {
-        let sql = "UPDATE operations SET outcome = 'interrupted', finished_at = $1 WHERE outcome IS NULL";
-        self.write(move |transaction| Ok(execute(transaction, sql, [now()])?)).await
+    pub async fn interrupt_operations(&self) -> Result<Vec<Interrupted>> {
+        let sql = "UPDATE operations SET outcome = 'interrupted', finished_at = $1 WHERE outcome IS NULL RETURNING *";
+        let read = |row: &Row| {
+            let (project, sandbox) = (parsed(row, "project")?, parsed_if_set(row, "sandbox")?);
+            let found = Interrupted { project, kind: row.get("kind")?, sandbox, detail: row.get("detail")? };
+            Ok((found, row.get::<_, String>("id")?, row.get::<_, String>("actor")?))
+        };
+        self.write(move |transaction| {
+            let mut interrupted = Vec::new();
+            for (it, id, actor) in all(transaction, sql, [now()], read)? {
+                let event = audit::event(&it.kind, &it.project, &actor, it.sandbox.as_ref(), Facts::new());
+                let (target, outcome) =
+                    (Some(it.detail.clone()).filter(|it| !it.is_empty()), Some("interrupted".into()));
+                audit::queue(transaction, AuditEvent { operation: Some(id), target, outcome, ..event })?;
+                interrupted.push(it);
+            }
+            Ok(interrupted)
+        })
+        .await
     }
 
     /// Forgets a batch of finished operations that began before `time`, and says how many.

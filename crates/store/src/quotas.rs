@@ -56,7 +56,12 @@ impl crate::Store {
     pub async fn require_room_to_wake(&self, stopped: &crate::SandboxRecord) -> stockade_api::Result<()> {
         let (project, more) =
             (stopped.project.clone(), [0.0, stopped.limits.cpus, stopped.limits.memory_mib as f64, 0.0]);
-        self.read(move |transaction| enforce_with(transaction, &project, more)).await
+        let spender = stopped.into();
+        self.read(move |transaction| {
+            enforce_with(transaction, &project, more)
+                .and_then(|()| crate::budgets::enforce_sandboxes(transaction, &spender, 1))
+        })
+        .await
     }
 
     pub async fn quotas(&self, project: Name) -> stockade_api::Result<Quotas> {

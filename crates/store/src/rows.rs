@@ -43,6 +43,10 @@ pub fn json<T: serde::de::DeserializeOwned>(row: &Row, column: &str) -> Result<T
     serde_json::from_str(&row.get::<_, String>(column)?).map_err(damaged)
 }
 
+pub fn to_json(value: &impl serde::Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(damaged)
+}
+
 pub fn time(row: &Row, column: &str) -> Result<jiff::Timestamp> {
     jiff::Timestamp::from_millisecond(row.get(column)?).map_err(damaged)
 }

@@ -7,8 +7,8 @@ use stockade_api::{
 };
 
 use crate::connection::Attempt;
-use crate::rows::{all, count, execute, first, json, parsed, parsed_if_set, signed};
-use crate::{Ending, Intent, Store, now, quotas, volumes};
+use crate::rows::{all, count, execute, first, json, parsed, parsed_if_set, signed, to_json};
+use crate::{Ending, Intent, Reading, Store, accounts, budgets, metering, now, quotas, volumes};
 
 #[derive(Clone, Debug)]
 pub struct SandboxRecord {
@@ -70,6 +70,8 @@ pub struct Settings {
     pub grant: stockade_policy::Grant,
     pub follows: Option<Following>,
     pub lease: Option<Lease>,
+    /// Why a budget has stopped it. While this is set, it wakes only for its files: nothing is started in it.
+    pub budget_reached: Option<String>,
 }
 
 /// The terms of a sandbox that runs until a deadline which its client moves, however idle it is.
@@ -142,9 +144,11 @@ pub struct Change {
     pub only_if_idle: bool,
     /// Recorded along with the change.
     pub ending: Option<Ending>,
+    /// Its counters, just before the change.
+    pub reading: Option<Reading>,
 }
 
-fn read(row: &Row) -> rusqlite::Result<SandboxRecord> {
+pub(crate) fn read(row: &Row) -> rusqlite::Result<SandboxRecord> {
     Ok(SandboxRecord {
         id: parsed(row, "id")?,
         project: parsed(row, "project")?,
@@ -258,6 +262,8 @@ impl Store {
             )?;
             volumes::add_mounts(transaction, &new)?;
             quotas::enforce(transaction, &new.project)?;
+            accounts::open(transaction, &new)?;
+            budgets::enforce_sandboxes(transaction, &(&new).into(), 0)?;
             intent.insert(transaction, Some(&new.id))?;
             Ok(Insertion::New)
         })
@@ -270,7 +276,7 @@ impl Store {
             let sql = "UPDATE sandboxes SET state = $1, ends_at = $2, failure = $3, idle_at = $4 + idle_ms,
                        generation = generation + 1, lapses_at = $5, warn_at = $6
                        WHERE id = $7 AND worker = $8 AND generation = $9 AND idle_at = COALESCE($10, idle_at)";
-            let Change { state, ends_at, lapses_at, warn_at, failure, only_if_idle, ending } = &change;
+            let Change { state, ends_at, lapses_at, warn_at, failure, only_if_idle, ending, reading } = &change;
             let (id, idle_at) = (old.id.as_str(), only_if_idle.then_some(old.idle_at));
             let values = params![
                 state.as_str(),
@@ -287,8 +293,12 @@ impl Store {
             if execute(transaction, sql, values)? == 0 {
                 return Ok(None);
             }
+            metering::enter_state(transaction, &old.id, *state, *reading)?;
             match (old.state, state) {
-                (State::Stopped, State::Running) => quotas::enforce(transaction, &old.project)?,
+                (State::Stopped, State::Running) => {
+                    quotas::enforce(transaction, &old.project)?;
+                    budgets::enforce_sandboxes(transaction, &(&old).into(), 0)?;
+                }
                 (_, State::Deleted) => {
                     execute(
                         transaction,
@@ -305,11 +315,12 @@ impl Store {
     }
 
     pub async fn set_settings(&self, id: SandboxId, settings: &Settings) -> Result<()> {
-        let (sql, settings) = (
-            "UPDATE sandboxes SET settings = $1 WHERE id = $2",
-            serde_json::to_string(settings).map_err(Error::internal)?,
-        );
-        self.write(move |transaction| Ok(execute(transaction, sql, [&settings, id.as_str()]).map(drop)?)).await
+        let (sql, settings) = ("UPDATE sandboxes SET settings = $1 WHERE id = $2", settings.clone());
+        self.write(move |transaction| {
+            execute(transaction, sql, [&to_json(&settings)?, id.as_str()])?;
+            Ok(accounts::follow(transaction, &id, &settings)?)
+        })
+        .await
     }
 
     /// Forgets a deleted sandbox, of which nothing is left.

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use stockade_api::{Code, Error, Name, Result, SandboxId, SnapshotId, WorkspaceId};
 
 use crate::rows::{all, count, execute, first, json, parsed, parsed_if_set, signed};
-use crate::{ImageInUse, SandboxRecord, Store, quotas};
+use crate::{ImageInUse, SandboxRecord, Store, metering, quotas};
 
 #[derive(Clone, Debug)]
 pub struct SnapshotRecord {
@@ -63,6 +63,7 @@ impl Store {
                        VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
             let (id, sandbox, size) = (new.id.as_str(), new.sandbox.as_str(), signed(new.size_bytes));
             execute(transaction, sql, params![id, project, name, sandbox, new.worker, size, base, new.created_at])?;
+            metering::count_snapshots(transaction, &new.sandbox)?;
             quotas::enforce(transaction, &new.project)
         })
         .await
@@ -81,7 +82,11 @@ impl Store {
     }
 
     pub async fn delete_snapshot(&self, id: SnapshotId) -> Result<()> {
-        let sql = "DELETE FROM snapshots WHERE id = $1";
-        self.write(move |transaction| Ok(execute(transaction, sql, [id.as_str()]).map(drop)?)).await
+        let sql = "DELETE FROM snapshots WHERE id = $1 RETURNING sandbox";
+        self.write(move |transaction| {
+            let sandbox = first(transaction, sql, [id.as_str()], |row| parsed(row, "sandbox"))?;
+            Ok(sandbox.iter().try_for_each(|id| metering::count_snapshots(transaction, id))?)
+        })
+        .await
     }
 }

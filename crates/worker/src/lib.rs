@@ -12,6 +12,7 @@ mod interpreter;
 mod keeping;
 mod lines;
 mod local;
+mod meters;
 mod packages;
 mod pipes;
 mod reviews;
@@ -32,11 +33,14 @@ pub use images::{CacheMount, Forget, ImageSettings, Made, Making, Step, Swept, T
 pub use keeping::{Arrived, Footing, Purpose, Reviews, Storage};
 pub use lines::json_lines;
 pub use local::{LocalWorker, Settings};
+pub use meters::{Meters, Reading, Spent};
 pub use packages::is_package_variable;
 use serde::{Deserialize, Serialize};
 use stockade_api::{ExecEvent, Language, Limit, Limits, Name, Offsets, Outcome, Process, ProcessId, Result};
 use stockade_api::{SandboxId, SnapshotId, TerminalSize, Tier, VolumeMount, Workspace, WorkspaceId};
-pub use stockade_egress::{Authority, Credential, Header, Outside, Overseer, Owner, Proxies, Question, Traffic};
+pub use stockade_egress::{
+    Authority, Credential, Header, NetworkEvent, Outside, Overseer, Owner, Proxies, Question, Traffic,
+};
 pub use stockade_image::inside::Place;
 pub use stockade_image::{DEFAULT_PATH, Digest, Registries, Settings as Presets, Signature, is_registry_variable};
 use stockade_policy::{Grant, Sources};
@@ -194,7 +198,7 @@ pub enum Presence {
 
 /// Calls that change one sandbox's state must not overlap, and must be polled to the end.
 #[async_trait]
-pub trait Worker: Storage + Reviews {
+pub trait Worker: Storage + Reviews + Meters {
     fn offer(&self) -> &Offer;
 
     /// Comes after [`Storage::reconcile_storage`]. Adopts those of `keep` that are on this worker, and removes everything else.
@@ -244,6 +248,9 @@ pub trait Worker: Storage + Reviews {
     async fn process(&self, id: &SandboxId, process: &str) -> Result<Process>;
 
     async fn wait(&self, id: &SandboxId, process: &str) -> Result<Outcome>;
+
+    /// The same, without keeping the sandbox from being idle.
+    async fn watch(&self, id: &SandboxId, process: &str) -> Result<Outcome>;
 
     async fn write_stdin(&self, id: &SandboxId, process: &str, input: ByteStream, close: bool) -> Result<()>;
 

@@ -17,7 +17,8 @@ use parking_lot::Mutex;
 use stockade_api::{Action, Denial, Name};
 use stockade_policy::{Passage, Request, RequestPath, Visit};
 
-use super::mask::Mask;
+use super::mask::{Mask, unpacked};
+use super::tokens::Tally;
 use super::upload::Upload;
 use super::upstream::{Upstream, upstream};
 use super::{Body, Fault, Tasks, head, hold, websocket};
@@ -146,7 +147,8 @@ impl Exchanges {
             head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
         let (mut body, mut secrets) = (keeping(body, underway.clone()), self.secrets(&passage).await?);
-        if !secrets.is_empty() || passage.gets_headers {
+        let tally = Tally::for_request(egress, &head, request.path.normal());
+        if !secrets.is_empty() || passage.gets_headers || tally.is_some() {
             head.headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         }
@@ -163,6 +165,8 @@ impl Exchanges {
         for secret in used.iter().cloned().map(Some).chain(used.is_empty().then_some(None)) {
             egress.note(Visit { secret, ..attempt(request).visit(false) }).await;
         }
+        let attested = egress.attest(attempt(request), &permit.verdict, used).await;
+        attested.map_err(|reason| refuse(StatusCode::SERVICE_UNAVAILABLE, &reason))?;
         let given = self.headers(&passage).await?;
         given.iter().for_each(|header| header.put(&mut head, self.is_tls));
         head.headers.extend(self.proxy_authorization.clone().map(|value| (header::PROXY_AUTHORIZATION, value)));
@@ -190,12 +194,15 @@ impl Exchanges {
         }
         head::drop_hop_headers(response.headers_mut(), is_switching);
         *response.version_mut() = Version::HTTP_11;
-        let response = response.map(|body| keeping(body, underway.clone()));
-        if mask.is_empty() {
-            Ok(response)
-        } else {
-            mask.response(response).map_err(|why| refuse(StatusCode::BAD_GATEWAY, why))
+        let mut response = response.map(|body| keeping(body, underway.clone()));
+        let tally = tally.filter(|_| response.status().is_success());
+        if tally.is_some() || !mask.is_empty() {
+            response = unpacked(response).map_err(|why| refuse(StatusCode::BAD_GATEWAY, why))?;
         }
+        if let Some(tally) = tally {
+            response = tally.over(response);
+        }
+        Ok(if mask.is_empty() { response } else { mask.response(response) })
     }
 
     /// A host may close an idle connection just as it is used, and programs repeat a harmless request then.
@@ -247,7 +254,7 @@ impl Exchanges {
     }
 
     fn refuse(&self, status: StatusCode, attempt: Attempt, reason: &str) -> Refusal {
-        Refusal::Denied(status, self.connection.egress.denials.record(attempt, reason).into())
+        Refusal::Denied(status, self.connection.egress.refuse(attempt, reason).into())
     }
 }
 

@@ -63,26 +63,12 @@ impl Mask {
         Bytes::copy_from_slice(&masked[std::mem::replace(&mut self.released, masked.len())..])
     }
 
-    /// Fails for a body that cannot be read, and so not masked.
-    pub fn response(self, response: Response<Body>) -> Result<Response<Body>, &'static str> {
-        let (mut head, mut body) = response.into_parts();
+    /// Its body must be [`unpacked`].
+    pub fn response(self, response: Response<Body>) -> Response<Body> {
+        let (mut head, body) = response.into_parts();
         head.extensions.remove::<hyper::ext::ReasonPhrase>();
         self.headers(&mut head.headers);
-        if body.is_end_stream() {
-            return Ok(Response::from_parts(head, body));
-        }
-        let codings =
-            head.headers.get_all(header::CONTENT_ENCODING).iter().map(|it| it.as_bytes().to_ascii_lowercase());
-        match &codings.filter(|coding| coding != b"identity").collect::<Vec<_>>().join(&b',')[..] {
-            b"" => {}
-            coding @ (b"gzip" | b"x-gzip" | b"deflate") => {
-                head.headers.remove(header::CONTENT_ENCODING);
-                head.headers.remove(header::CONTENT_LENGTH);
-                body = inflate(body, coding != b"deflate");
-            }
-            _ => return Err("its reply is compressed in a way in which a secret could not be masked"),
-        }
-        Ok(Response::from_parts(head, self.body(body)))
+        Response::from_parts(head, if body.is_end_stream() { body } else { self.body(body) })
     }
 
     fn body(self, body: Body) -> Body {
@@ -130,6 +116,21 @@ impl Mask {
                 from = at + 1;
             }
         }
+    }
+}
+
+/// Fails for a body that cannot be read.
+pub fn unpacked(mut response: Response<Body>) -> Result<Response<Body>, &'static str> {
+    let codings =
+        response.headers().get_all(header::CONTENT_ENCODING).iter().map(|it| it.as_bytes().to_ascii_lowercase());
+    match &codings.filter(|coding| coding != b"identity").collect::<Vec<_>>().join(&b',')[..] {
+        coding if coding.is_empty() || response.body().is_end_stream() => Ok(response),
+        coding @ (b"gzip" | b"x-gzip" | b"deflate") => {
+            response.headers_mut().remove(header::CONTENT_ENCODING);
+            response.headers_mut().remove(header::CONTENT_LENGTH);
+            Ok(response.map(|body| inflate(body, coding != b"deflate")))
+        }
+        _ => Err("its reply is compressed in a way in which a secret could not be masked, nor tokens counted"),
     }
 }
 

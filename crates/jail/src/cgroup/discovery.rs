@@ -17,7 +17,7 @@ pub fn discover() -> io::Result<Cgroup> {
     if v1.is_empty() {
         return delegation::claim();
     }
-    v1.extend(find(Controller::Freezer));
+    v1.extend([Controller::Freezer, Controller::Cpuacct].into_iter().filter_map(find));
     Ok(Cgroup { unified: false, folders: v1.into_iter().filter(|(_, folder)| is_writable(folder)).collect() })
 }
 

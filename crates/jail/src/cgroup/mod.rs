@@ -3,6 +3,7 @@
 //! A sandbox's outer cgroup caps agent and workload together. Its `work` child caps the workload a little lower, so
 //! that running into a limit leaves the agent answering.
 
+mod counters;
 mod delegation;
 mod discovery;
 mod freezer;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
+pub use counters::Counters;
 pub use discovery::discover;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +31,8 @@ pub enum Controller {
     Pids,
     /// Only v1 has it as a controller. It limits nothing, so a host may lack it.
     Freezer,
+    /// The same goes for this one, which counts CPU time.
+    Cpuacct,
 }
 
 impl Controller {
@@ -40,6 +44,7 @@ impl Controller {
             Self::Memory => "memory",
             Self::Pids => "pids",
             Self::Freezer => "freezer",
+            Self::Cpuacct => "cpuacct",
         }
     }
 }
@@ -87,7 +92,10 @@ impl Cgroup {
     }
 
     pub fn workload(&self) -> Self {
-        self.child(WORK)
+        let mut workload = self.child(WORK);
+        // Only the whole sandbox's CPU time is read, so a command has one cgroup less to join.
+        workload.folders.retain(|(controller, _)| *controller != Controller::Cpuacct);
+        workload
     }
 
     /// The file whose `oom_kill` line counts kills for memory.
@@ -161,7 +169,7 @@ impl Cgroup {
         let quota = (caps.cpus * CPU_PERIOD_US).round();
         for (controller, folder) in &self.folders {
             match (controller, self.unified) {
-                (Controller::Freezer, _) => {}
+                (Controller::Freezer | Controller::Cpuacct, _) => {}
                 (Controller::Pids, _) => write(folder, "pids.max", caps.pids)?,
                 (Controller::Cpu, true) => write(folder, "cpu.max", format_args!("{quota} {CPU_PERIOD_US}"))?,
                 (Controller::Cpu, false) => match write(folder, "cpu.cfs_quota_us", quota) {

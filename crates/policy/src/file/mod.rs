@@ -127,6 +127,8 @@ fn limits(table: Table) -> Result<Caps> {
         "pids",
         "ttl",
         "spend_usd",
+        "tokens",
+        "commands",
         "network_sent",
         "network_received",
         "network_rate",
@@ -154,6 +156,8 @@ fn limits(table: Table) -> Result<Caps> {
         },
         ttl_s: positive("ttl", &seconds)?,
         spend_usd: table.one("spend_usd", amount)?,
+        tokens: positive("tokens", &count)?,
+        commands: positive("commands", &count)?,
         traffic: TrafficCaps {
             sent_bytes: positive("network_sent", &parse_bytes)?,
             received_bytes: positive("network_received", &parse_bytes)?,

@@ -33,6 +33,8 @@ pub fn policy(policy: &Policy) -> String {
         ("pids", number(limits.machine.pids)),
         ("ttl", limits.ttl_s.map(|seconds| string(format!("{seconds}s")))),
         ("spend_usd", amount(limits.spend_usd)),
+        ("tokens", number(limits.tokens)),
+        ("commands", number(limits.commands)),
         ("network_sent", traffic.sent_bytes.map(size)),
         ("network_received", traffic.received_bytes.map(size)),
         ("network_rate", traffic.bytes_per_s.map(size)),

@@ -102,6 +102,18 @@ impl Machine for Running {
         Box::new(move |is_frozen| if is_frozen { workload.freeze() } else { workload.thaw() })
     }
 
+    fn counters(&self) -> Option<crate::Counters> {
+        self.cgroup.counters()
+    }
+
+    fn cpu_ns(&self) -> Option<u64> {
+        self.cgroup.cpu_ns()
+    }
+
+    fn peak_memory_bytes(&self) -> Option<u64> {
+        self.cgroup.peak_memory_bytes()
+    }
+
     fn unwritten_bytes(&self) -> u64 {
         self.disks.iter().filter_map(|disk| disk.unwritten_bytes().ok()).sum()
     }

@@ -50,7 +50,8 @@ impl Guest {
     }
 
     pub async fn usage(&self) -> Result<crate::Usage> {
-        match tokio::time::timeout(ANSWER_WITHIN, self.link.ask(&Request::Usage)).await.unwrap_or(Err(Closed)) {
+        let answer = async { self.link.open_aside(&Request::Usage).await?.event().await };
+        match tokio::time::timeout(ANSWER_WITHIN, answer).await.unwrap_or(Err(Closed)) {
             Ok(Event::Usage(usage)) => Ok(usage),
             other => Err(unexpected(&self.id, other)),
         }

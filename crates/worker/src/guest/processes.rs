@@ -65,7 +65,17 @@ impl Guest {
     }
 
     pub async fn wait(&self, process: &str) -> Result<Outcome> {
-        match self.open(&Request::Wait { process: process.into() }).await?.event().await {
+        self.end_of(self.open(&Request::Wait { process: process.into() }).await?).await
+    }
+
+    /// The same, without keeping the sandbox from being idle.
+    pub async fn watch(&self, process: &str) -> Result<Outcome> {
+        let stream = self.link.open_aside(&Request::Wait { process: process.into() }).await;
+        self.end_of(stream.map_err(|closed| unexpected(&self.id, Err(closed)))?).await
+    }
+
+    async fn end_of(&self, mut stream: Stream) -> Result<Outcome> {
+        match stream.event().await {
             Ok(Event::Exited(exit)) => Ok(outcome(exit)),
             other => Err(unexpected(&self.id, other)),
         }

@@ -208,6 +208,10 @@ impl Instance {
         self.dir.try_exists().unwrap_or(true)
     }
 
+    pub fn of_machine<T>(&self, read: impl FnOnce(&dyn Machine) -> Option<T>) -> Option<T> {
+        read(self.machine.lock().as_deref()?)
+    }
+
     pub fn unwritten_bytes(&self) -> u64 {
         self.machine.lock().as_ref().map_or(0, |machine| machine.unwritten_bytes())
     }

@@ -3,6 +3,7 @@
 mod admission;
 mod images;
 mod instance;
+mod meters;
 mod network;
 mod overcommit;
 mod pool;
@@ -242,16 +243,16 @@ fn spread_out(dir: &Path) {
     let _ = fs::File::open(dir).map(|dir| ioctl_setflags(&dir, ioctl_getflags(&dir)? | IFlags::TOPDIR));
 }
 
-async fn report_traffic(sandboxes: &Sandboxes) {
+async fn report_traffic(sandboxes: &Sandboxes, is_last: bool) {
     let all: Vec<_> = sandboxes.lock().values().map(|sandbox| sandbox.network.egress.clone()).collect();
     for egress in all {
-        egress.report_traffic().await;
+        egress.report(is_last).await;
     }
 }
 
 async fn keep_reporting(sandboxes: Weak<Sandboxes>) {
     while let Some(sandboxes) = sandboxes.upgrade() {
-        report_traffic(&sandboxes).await;
+        report_traffic(&sandboxes, false).await;
         tokio::time::sleep(REPORT_TRAFFIC_EVERY).await;
     }
 }
@@ -458,6 +459,10 @@ impl Worker for LocalWorker {
         self.guest(id)?.wait(process).await
     }
 
+    async fn watch(&self, id: &SandboxId, process: &str) -> Result<Outcome> {
+        self.guest(id)?.watch(process).await
+    }
+
     async fn write_stdin(&self, id: &SandboxId, process: &str, input: ByteStream, close: bool) -> Result<()> {
         self.guest(id)?.write_stdin(process, input, close).await
     }
@@ -507,7 +512,7 @@ impl Worker for LocalWorker {
 
     async fn shut_down(&self) {
         tokio::join!(self.pool.drain(), self.keep_warm(Vec::new()));
-        report_traffic(&self.sandboxes).await;
+        report_traffic(&self.sandboxes, true).await;
         // If someone has removed the data directory, no later server could find these.
         let stranded: Vec<_> = self.sandboxes.lock().values().filter(|it| !it.instance.exists()).cloned().collect();
         join_all(stranded.iter().map(|sandbox| sandbox.instance.remove())).await;

@@ -35,7 +35,7 @@ impl Network {
 
     pub async fn close(&self) {
         *self.gateway.lock() = None;
-        self.egress.report_traffic().await;
+        self.egress.report(true).await;
     }
 
     pub fn set_grant(&self, instance: &Instance, grant: Grant) -> Result<()> {

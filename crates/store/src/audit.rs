@@ -1,0 +1,85 @@
+//! Events on their way to the audit log.
+
+use jiff::Timestamp;
+use rusqlite::{Row, Transaction, params};
+use stockade_api::{AuditEvent, Name, Result, SandboxId};
+
+use crate::Store;
+use crate::rows::{all, count, execute, first, parsed_if_set, signed, to_json};
+
+pub type Facts = serde_json::Map<String, serde_json::Value>;
+
+/// Its time, and what is known of its sandbox, are filled in when it is written.
+pub fn event(kind: &str, project: &Name, actor: &str, sandbox: Option<&SandboxId>, detail: Facts) -> AuditEvent {
+    AuditEvent {
+        time: Timestamp::UNIX_EPOCH,
+        kind: kind.into(),
+        project: project.clone(),
+        actor: actor.into(),
+        sandbox: sandbox.cloned(),
+        task: None,
+        model: None,
+        policy_digest: None,
+        template_digest: None,
+        trace_id: None,
+        operation: None,
+        target: None,
+        outcome: None,
+        detail,
+    }
+}
+
+pub(crate) fn queue(transaction: &Transaction, mut event: AuditEvent) -> rusqlite::Result<()> {
+    let sql = "SELECT task, model, policy_digest, template_digest FROM accounts WHERE sandbox = $1";
+    let read = |row: &Row| Ok((parsed_if_set(row, "task")?, row.get(1)?, row.get(2)?, row.get(3)?));
+    if let Some(id) = &event.sandbox
+        && let Some(context) = first(transaction, sql, [id.as_str()], read)?
+    {
+        (event.task, event.model, event.policy_digest, event.template_digest) = context;
+    }
+    event.time = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default();
+    execute(transaction, "INSERT INTO audit_queue (event) VALUES ($1)", [to_json(&event)?]).map(drop)
+}
+
+impl Store {
+    pub async fn add_event(&self, event: AuditEvent) -> Result<()> {
+        self.write(move |transaction| Ok(queue(transaction, event.clone())?)).await
+    }
+
+    /// The oldest, each with its place in the queue.
+    pub async fn queued_events(&self, limit: u32) -> Result<Vec<(i64, String)>> {
+        let sql = "SELECT id, event FROM audit_queue ORDER BY id LIMIT $1";
+        self.read(move |transaction| Ok(all(transaction, sql, [limit], |row| Ok((row.get(0)?, row.get(1)?)))?)).await
+    }
+
+    /// Forgets the events up to this place, which the log now has, and notes its head.
+    pub async fn dequeue_events(&self, through: i64, seq: u64, hash: String) -> Result<()> {
+        self.write(move |transaction| {
+            execute(transaction, "DELETE FROM audit_queue WHERE id <= $1", [through])?;
+            Ok(execute(transaction, "UPDATE audit_head SET seq = $1, hash = $2", params![signed(seq), hash])
+                .map(drop)?)
+        })
+        .await
+    }
+
+    /// The `seq` and hash that were last noted. A new log starts from `first_hash`.
+    pub async fn audit_head(&self, first_hash: String) -> Result<(u64, String)> {
+        self.write(move |transaction| {
+            let sql = "INSERT INTO audit_head SELECT 0, $1, 0 WHERE NOT EXISTS (SELECT 1 FROM audit_head)";
+            execute(transaction, sql, [&first_hash])?;
+            let read = |row: &Row| Ok((count(row, "seq")?, row.get("hash")?));
+            Ok(transaction.query_row("SELECT seq, hash FROM audit_head", [], read)?)
+        })
+        .await
+    }
+
+    pub async fn audit_delivered(&self) -> Result<u64> {
+        let sql = "SELECT delivered FROM audit_head";
+        self.read(move |transaction| Ok(transaction.query_row(sql, [], |row| count(row, "delivered"))?)).await
+    }
+
+    pub async fn set_audit_delivered(&self, seq: u64) -> Result<()> {
+        let sql = "UPDATE audit_head SET delivered = $1";
+        self.write(move |transaction| Ok(execute(transaction, sql, [signed(seq)]).map(drop)?)).await
+    }
+}

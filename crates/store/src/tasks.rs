@@ -1,0 +1,54 @@
+//! How tasks have ended.
+
+use rusqlite::{Row, Transaction, params};
+use stockade_api::{Error, FinishedTask, Name, Result};
+
+use crate::Store;
+use crate::rows::{all, execute, first, parsed, time};
+
+fn read(row: &Row) -> rusqlite::Result<FinishedTask> {
+    let (name, project, outcome) = (parsed(row, "name")?, parsed(row, "project")?, parsed(row, "outcome")?);
+    Ok(FinishedTask {
+        name,
+        project,
+        outcome,
+        outside_usd: row.get("outside_usd")?,
+        finished_at: time(row, "finished_at")?,
+    })
+}
+
+/// Of one task, or of all.
+pub(crate) fn outside_usd(transaction: &Transaction, project: &Name, task: Option<&str>) -> rusqlite::Result<f64> {
+    let whose = if task.is_some() { "name = $2" } else { "$2 IS NULL" };
+    let sql = format!("SELECT COALESCE(SUM(outside_usd), 0.0) FROM tasks WHERE project = $1 AND {whose}");
+    Ok(first(transaction, &sql, params![project.as_str(), task], |row| row.get(0))?.unwrap_or(0.0))
+}
+
+impl Store {
+    pub async fn finish_task(&self, task: FinishedTask) -> Result<()> {
+        self.write(move |transaction| {
+            let whose = [task.project.as_str(), task.name.as_str()];
+            let sql = "SELECT 1 FROM accounts WHERE project = $1 AND task = $2 LIMIT 1";
+            first(transaction, sql, whose, |_| Ok(()))?.ok_or_else(|| Error::task_not_found(&task.name))?;
+            let ([project, name], more) =
+                (whose, task.outside_usd - outside_usd(transaction, &task.project, Some(whose[1]))?);
+            let sql = "UPDATE budgets SET outside_usd = outside_usd + $1
+                WHERE project = $2 AND (scope = 'project' OR scope = 'task' AND name = $3)";
+            execute(transaction, sql, params![more, project, name])?;
+            let sql = "INSERT INTO tasks VALUES ($1, $2, $3, $4, $5)
+                ON CONFLICT (project, name) DO UPDATE SET outcome = $3, outside_usd = $4, finished_at = $5";
+            let values =
+                params![project, name, task.outcome.as_str(), task.outside_usd, task.finished_at.as_millisecond()];
+            Ok(execute(transaction, sql, values).map(drop)?)
+        })
+        .await
+    }
+
+    pub async fn finished_tasks(&self, project: Option<Name>, name: Option<Name>) -> Result<Vec<FinishedTask>> {
+        let sql = "SELECT * FROM tasks WHERE project = COALESCE($1, project) AND name = COALESCE($2, name)";
+        self.read(move |transaction| {
+            Ok(all(transaction, sql, [&project, &name].map(|it| it.as_ref().map(Name::as_str)), read)?)
+        })
+        .await
+    }
+}
