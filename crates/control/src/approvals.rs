@@ -59,6 +59,20 @@ fn digest(covers: &str) -> String {
     hex::encode(Sha256::digest(covers))
 }
 
+/// Its record says what is asked in a line. A query or a body is left out.
+fn asking(project: &stockade_api::Name, id: &str, rule: &str, subject: &Subject) -> Result<Operation> {
+    let operation = Operation::new(&Caller::system(project.clone()), "ask", id)?;
+    let (operation, text) = match subject {
+        Subject::Request { method, url, .. } => {
+            (operation, format!("{method:.32} {:.512}", url.split('?').next().unwrap_or_default()))
+        }
+        Subject::Connection { host, port } => (operation, format!("{host}:{port}")),
+        Subject::Command { command, env, .. } => (operation.hiding(env), command.clone()),
+        Subject::Promotion { review, .. } => (operation, format!("promote {review}")),
+    };
+    Ok(operation.with(serde_json::json!({ "rule": rule, "subject": text })))
+}
+
 fn not_found(id: &str) -> Error {
     let hint = "`stockade approvals` shows what waits; this one may have been answered or withdrawn, or have expired";
     Error::new(Code::ApprovalNotFound, format!("no approval `{id:.80}` is waiting"), hint)
@@ -129,7 +143,7 @@ impl Control {
         };
         let patience = self.settings.approval_timeout;
         let expires_at = created_at.checked_add(patience).unwrap_or(jiff::Timestamp::MAX);
-        let operation = Operation::new(&Caller::system(project.clone()), "ask", &id)?.on(&sandbox).aside();
+        let operation = asking(&project, &id, &rule, &subject)?.on(&sandbox).aside();
         let underway = self.underway(self.begin(operation).await?);
         let approval = Arc::new(Approval {
             id: id.clone(),

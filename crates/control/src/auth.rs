@@ -1,5 +1,5 @@
 use sha2::{Digest, Sha256};
-use stockade_api::{ApiKey, Code, Error, InProject, Name, Result};
+use stockade_api::{ApiKey, Code, Error, InProject, Key, Name, Result};
 use stockade_policy::Policy;
 
 use crate::Control;
@@ -20,10 +20,11 @@ pub struct Caller {
     /// As TOML, which most requests have no need to parse. The administrator has no ceiling.
     pub(crate) default_policy: String,
     pub(crate) ceiling: Option<String>,
+    pub(crate) trace: Option<crate::trace::Trace>,
 }
 
 impl Caller {
-    fn admin() -> Self {
+    pub(crate) fn admin() -> Self {
         let nobody = Self::visitor(Name::default_project(), "admin");
         Self {
             is_admin: true,
@@ -34,6 +35,23 @@ impl Caller {
             may_use_gpus: true,
             ceiling: None,
             ..nobody
+        }
+    }
+
+    pub(crate) fn of_key(key: Key) -> Self {
+        Self {
+            project: key.project,
+            actor: key.id,
+            is_admin: false,
+            may_use_host: key.allow_host_template,
+            may_approve: key.allow_approve,
+            may_set_secrets: key.allow_set_secrets,
+            may_set_templates: key.allow_set_templates,
+            may_use_gpus: key.allow_gpu,
+            is_policy: false,
+            default_policy: key.default_policy,
+            ceiling: Some(key.ceiling),
+            trace: None,
         }
     }
 
@@ -69,6 +87,7 @@ impl Caller {
             is_policy: false,
             default_policy,
             ceiling,
+            trace: None,
         }
     }
 
@@ -97,6 +116,14 @@ impl Caller {
     pub(crate) fn within(self, InProject { project }: InProject) -> Result<Self> {
         let Some(project) = project.filter(|project| *project != self.project) else { return Ok(self) };
         self.require_admin("acts in another project").map(|()| Self { project, ..self })
+    }
+
+    /// The project that a report is about. Nothing stands for all, which the administrator sees by default.
+    pub(crate) fn sees(&self, project: Option<Name>) -> Result<Option<Name>> {
+        match project {
+            None if self.is_admin => Ok(None),
+            project => self.clone().within(InProject { project }).map(|it| Some(it.project)),
+        }
     }
 
     pub(crate) fn require(&self, is_granted: bool, act: &str, flag: &str) -> Result<()> {
@@ -142,19 +169,7 @@ impl Control {
             return Ok(Caller::admin());
         }
         let key = self.store.key_by_hash(hash).await?.ok_or_else(|| refuse("this server does not know the key"))?;
-        Ok(Caller {
-            project: key.project,
-            actor: key.id,
-            is_admin: false,
-            may_use_host: key.allow_host_template,
-            may_approve: key.allow_approve,
-            may_set_secrets: key.allow_set_secrets,
-            may_set_templates: key.allow_set_templates,
-            may_use_gpus: key.allow_gpu,
-            is_policy: false,
-            default_policy: key.default_policy,
-            ceiling: Some(key.ceiling),
-        })
+        Ok(Caller::of_key(key))
     }
 
     /// Whether anyone could authenticate over the network.

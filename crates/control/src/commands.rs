@@ -13,11 +13,16 @@ impl Control {
     /// Waits for an approval if one is needed, and gives the record as it then is. The caller's own ceiling counts
     /// too, whoever made the sandbox.
     pub(crate) async fn admit(&self, caller: &Caller, record: SandboxRecord, job: &Job) -> Result<SandboxRecord> {
+        self.afford_command(caller, self.permit(caller, record, job).await?).await
+    }
+
+    async fn permit(&self, caller: &Caller, record: SandboxRecord, job: &Job) -> Result<SandboxRecord> {
         let own = Grant { ceilings: caller.ceiling()?.into_iter().collect(), ..Grant::default() };
         if caller.is_policy || !own.has_command_rules() && !record.settings.grant.has_command_rules() {
             return Ok(record);
         }
-        let (text, submitted) = describe(job);
+        let (text, submitted) =
+            (text_of(job), words(job).map_or_else(|text| Submitted::shell(text), |words| Submitted::argv(&words)));
         let judge = |record: &SandboxRecord| match record
             .settings
             .grant
@@ -62,23 +67,28 @@ impl Control {
     }
 }
 
-fn describe(job: &Job) -> (String, Submitted) {
-    let words = match job {
+/// Shell text has none, and comes as the error.
+fn words(job: &Job) -> std::result::Result<Vec<String>, &String> {
+    Ok(match job {
         Job::Cell(cell) => vec![cell.language.to_string(), cell.code.clone()],
         Job::Command(command, _) => match &command.program {
-            Program::Shell(text) => return (text.clone(), Submitted::shell(text)),
+            Program::Shell(text) => return Err(text),
             Program::Argv(words) => words.clone(),
             Program::Prompt => vec!["bash".into()],
             Program::Sftp => vec!["sftp".into()],
         },
-    };
+    })
+}
+
+/// As a shell would take it.
+pub fn text_of(job: &Job) -> String {
     let quote = |word: &String| match !word.is_empty()
         && word.chars().all(|it| it.is_ascii_alphanumeric() || "_-./:,@+".contains(it))
     {
         true => word.clone(),
         false => format!("'{}'", word.replace('\'', r"'\''")),
     };
-    (words.iter().map(quote).collect::<Vec<_>>().join(" "), Submitted::argv(&words))
+    words(job).map_or_else(String::clone, |words| words.iter().map(quote).collect::<Vec<_>>().join(" "))
 }
 
 fn subject(job: &Job, command: String) -> Subject {

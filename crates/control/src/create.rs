@@ -142,6 +142,7 @@ impl Control {
                 grant,
                 follows,
                 lease: None,
+                budget_reached: None,
             },
             created_at,
             idle_at: created_at + idle_ms,
@@ -208,12 +209,13 @@ impl Control {
         replay: Option<Replay>,
     ) -> Result<std::result::Result<SandboxRecord, Insertion>> {
         let held = self.locks.hold(&new.id).await;
-        let operation = Operation::new(caller, "create", &new.settings.template)?.on(&new.id);
-        match self.store.insert_sandbox(new.clone(), replay, operation.intent.clone()).await? {
+        let mut operation = creation(caller, "create", new)?;
+        match self.store.insert_sandbox(new.clone(), replay, self.declare(&mut operation).await?).await? {
             Insertion::New => {}
             other => return Ok(Err(other)),
         }
         let created = async {
+            self.require_budget(new).await?;
             // A stored policy that was set since `new` was decided has not found this sandbox.
             let new = &self.give_gpus(self.follow_policy(&held, new.clone()).await?).await?;
             self.worker.create(blueprint(new)?, self.launch(new).await?).await?;
@@ -222,7 +224,7 @@ impl Control {
         };
         match created.await {
             Ok(running) => {
-                operation.log("ok");
+                self.observe(&operation, "ok");
                 Ok(Ok(running))
             }
             Err(error) => {
@@ -233,6 +235,18 @@ impl Control {
             }
         }
     }
+}
+
+/// Its record has all that the sandbox is made from, but for the values of its variables.
+pub(crate) fn creation(caller: &Caller, kind: &'static str, new: &SandboxRecord) -> Result<Operation> {
+    let it = &new.settings;
+    Ok(Operation::new(caller, kind, &it.template)?.on(&new.id).hiding(&it.env).with(serde_json::json!({
+            "name": new.name, "template": it.template, "template_digest": it.image.as_ref().map(|image| &image.digest),
+            "tier": it.tier, "limits": new.limits, "unenforced": it.unenforced, "gpus": Some(it.gpu_count).filter(|it| *it > 0),
+            "labels": it.labels, "env": Vec::from_iter(it.env.keys()), "workspace": it.workspace, "parent": it.parent,
+            "snapshot": it.snapshot, "volumes": Vec::from_iter(it.volumes.iter().map(|(_, mount)| mount)),
+            "public_ports": it.public_ports,
+})))
 }
 
 pub(crate) fn policy_of(request: &CreateSandbox) -> PolicyRequest {

@@ -3,15 +3,16 @@
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use stockade_api::{
-    Error, ExecEvent, ExecRequest, ExecResult, Outcome, Process, ProcessId, Result, RunRequest, SandboxId,
+    Code, Error, ExecEvent, ExecRequest, ExecResult, Outcome, Process, ProcessId, Result, RunRequest, SandboxId,
 };
 use stockade_store::SandboxRecord;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use crate::budget::Budget;
+use crate::gathering::Budget;
 use crate::job::{Delivery, Job};
 use crate::operation::{Operation, outcome_of};
+use crate::witness::Witness;
 use crate::{Caller, Control};
 
 type Sender = mpsc::Sender<ExecEvent>;
@@ -91,11 +92,11 @@ impl Control {
     /// Returns once the command has started.
     pub async fn detach(&self, caller: Caller, order: Order) -> Result<Process> {
         let (place, request) = self.place(&caller, order).await?;
-        let (job, (_client, client_has_gone)) =
+        let (mut job, (_client, client_has_gone)) =
             (Job::check(request, Delivery::Detached)?, tokio::sync::oneshot::channel::<()>());
         self.to_the_end(async move |control| {
             let is_new = matches!(place, Place::New(_));
-            let (operation, record) = control.enter(&caller, place, &job).await?;
+            let (mut operation, record) = control.enter(&caller, place, &mut job).await?;
             let (id, process) = (record.id.clone(), job.process().clone());
             let started = async {
                 let record = tokio::select! {
@@ -103,7 +104,11 @@ impl Control {
                     admitted = control.admit(&caller, record, &job) => admitted?,
                     _ = client_has_gone => return Err(client_gone()),
                 };
-                drop(control.start_job(control.ensure_running_for(&caller, record).await?, job).await?);
+                let record = control.ensure_running_for(&caller, record).await?;
+                let witness = control.witness(&id).await;
+                drop(control.start_job(record, job).await?);
+                operation.has_run = true;
+                control.watch_process(caller.project.clone(), id.clone(), process.clone(), witness).await?;
                 control.worker.process(&id, process.as_str()).await
             };
             let started = started.await;
@@ -133,14 +138,13 @@ impl Control {
         }
     }
 
-    async fn enter(&self, caller: &Caller, place: Place, job: &Job) -> Result<(Operation, SandboxRecord)> {
-        let (kind, detail) = job.describe();
+    async fn enter(&self, caller: &Caller, place: Place, job: &mut Job) -> Result<(Operation, SandboxRecord)> {
         let new = match place {
-            Place::Existing(reference) => return self.begin_on(reference, Operation::new(caller, kind, detail)?).await,
+            Place::Existing(reference) => return self.begin_on(reference, job.operation(caller)?).await,
             Place::New(new) => new,
         };
         let record = self.get_or_create(caller, *new, None, false).await?;
-        let begun = async { self.begin(Operation::new(caller, kind, detail)?.on(&record.id)).await }.await;
+        let begun = self.begin(job.operation(caller)?.hiding(&record.settings.env).on(&record.id)).await;
         if begun.is_err() {
             self.end_run(caller, &record.id).await?;
         }
@@ -148,12 +152,12 @@ impl Control {
     }
 
     /// Does the work on a task of its own, and waits for the command to start.
-    async fn execute(&self, caller: Caller, place: Place, job: Job) -> Result<Execution> {
+    async fn execute(&self, caller: Caller, place: Place, mut job: Job) -> Result<Execution> {
         let ((sender, mut rest), control) = (mpsc::channel(4), self.clone());
         tokio::spawn(async move {
             let work = async {
                 let is_run = matches!(place, Place::New(_));
-                let (operation, record) = control.enter(&caller, place, &job).await?;
+                let (operation, record) = control.enter(&caller, place, &mut job).await?;
                 control.drive(&caller, is_run, operation, record, job, &sender).await
             };
             let last = work.await.map_or_else(|error| ExecEvent::Error { error }, ExecEvent::Exit);
@@ -183,18 +187,21 @@ impl Control {
                 }
             }
         };
-        let result = tokio::select! {
-            result = self.relay(caller, record, job, events) => Some(result),
+        let mut witness = Witness::default();
+        let mut result = tokio::select! {
+            result = self.relay(caller, record, job, events, &mut witness) => Some(result),
             () = events.closed(), if is_run => None,
             () = tell_of_approvals => None,
         };
-        let outcome = match &result {
-            Some(Ok(outcome)) => format!("exit {}", outcome.exit_code),
-            Some(failed) => outcome_of(failed),
-            None => "abandoned".into(),
-        };
-        self.finish(operation, outcome).await;
-        if is_run {
+        let mut is_kept = !is_run;
+        if let Some(Err(error)) = &mut result
+            && error.code == Code::SandboxNotRunning
+            && let Some(halted) = self.explain_halt(&id, is_run && !caller.is_policy).await
+        {
+            (*error, is_kept) = (halted, is_kept || !caller.is_policy);
+        }
+        self.finish_command(operation, witness, result.as_ref()).await;
+        if !is_kept {
             self.end_run(caller, &id).await?;
         }
         result.unwrap_or_else(|| Err(Error::internal("the client has gone")))
@@ -206,7 +213,14 @@ impl Control {
         self.worker.delete(id).await
     }
 
-    async fn relay(&self, caller: &Caller, record: SandboxRecord, job: Job, events: &Sender) -> Result<Outcome> {
+    async fn relay(
+        &self,
+        caller: &Caller,
+        record: SandboxRecord,
+        job: Job,
+        events: &Sender,
+        witness: &mut Witness,
+    ) -> Result<Outcome> {
         let (id, process, is_command) = (record.id.clone(), job.process().clone(), matches!(job, Job::Command(..)));
         let admitted = tokio::select! {
             biased;
@@ -214,6 +228,7 @@ impl Control {
             () = events.closed() => return Err(client_gone()),
         };
         let record = self.ensure_running_for(caller, admitted).await?;
+        *witness = self.witness(&id).await;
         let (mut output, feeding) = tokio::select! {
             biased;
             started = self.start_job(record, job) => started?,
@@ -224,7 +239,10 @@ impl Control {
             loop {
                 match output.next().await.ok_or_else(status_lost)?? {
                     ExecEvent::Exit(outcome) => return Ok(outcome),
-                    event => drop(events.send(event).await),
+                    event => {
+                        witness.see(&event);
+                        drop(events.send(event).await);
+                    }
                 }
             }
         };
@@ -241,7 +259,8 @@ impl Control {
         }
         // Reading on for nobody would let the command run ahead of a client that comes back.
         drop(output);
-        self.worker.wait(&id, process.as_str()).await
+        self.worker.wait(&id, process.as_str()).await?;
+        self.see_the_rest(&id, process, witness).await
     }
 
     async fn start_job(

@@ -4,8 +4,10 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use stockade_api::files::*;
 use stockade_api::{Code, Error, Page, Result, query};
+use stockade_evidence::fingerprint;
 use stockade_worker::files::{self as wire, ChangeKind, FileOperation, FilePath, Range};
 use stockade_worker::{ByteStream, Content, FileRequest, json_lines};
 
@@ -153,10 +155,27 @@ impl Files {
         validate::path("user", user.as_deref())?;
         let detail = String::from_utf8_lossy(&path.0).into_owned();
         let request = FileRequest { path: checked("path", path)?, user, is_privileged: self.is_privileged, operation };
-        let (underway, id) = self.control.open_operation(self.caller, self.sandbox, kind, detail).await?;
-        let opened = self.control.worker.file(&id, request, input).await;
+        let read = match &request.operation {
+            FileOperation::Read(Range::Bytes { skip: 0, take: None }) | FileOperation::Pack => Some("content"),
+            FileOperation::Read(_) => Some("part"),
+            _ => None,
+        };
+        let (mut underway, id) = self.control.open_operation(self.caller, self.sandbox, kind, detail).await?;
+        match &request.operation {
+            FileOperation::Move { to, .. } => underway.note(json!({ "to": text(to.clone()) })),
+            FileOperation::Edit { old, new, .. } => {
+                underway.note(json!({ "old": fingerprint(old.as_bytes()), "new": fingerprint(new.as_bytes()) }))
+            }
+            _ => {}
+        }
+        let opened =
+            self.control.worker.file(&id, request, input.map(|bytes| underway.hashing("content", bytes))).await;
         let size = opened.as_ref().ok().and_then(|content| content.size);
-        Ok(Content { size, bytes: underway.over(opened.map(|content| content.bytes)).await? })
+        let bytes = opened.map(|content| match read {
+            Some(key) => underway.hashing(key, content.bytes),
+            None => content.bytes,
+        });
+        Ok(Content { size, bytes: underway.over(bytes).await? })
     }
 
     pub(crate) async fn change(

@@ -42,7 +42,7 @@ impl Control {
         let policy = policy.allowing(additions.iter().map(|(flag, secret)| (flag.as_str(), secret.as_ref())))?;
         let mut grant = Grant { policy, ..Grant::default() };
         grant.add_ceiling(ceiling.as_ref());
-        grant.policies().try_for_each(require_enforceable)?;
+        grant.policies().try_for_each(|policy| self.require_enforceable(policy))?;
         self.find_packages(&mut grant).await?;
         Ok((grant, name.map(|name| Following { name, additions })))
     }
@@ -156,16 +156,4 @@ impl Control {
         self.policy_changes.send_replace(());
         Ok(record)
     }
-}
-
-pub(crate) fn require_enforceable(policy: &Policy) -> Result<()> {
-    if policy.limits_spending() {
-        let message = "this server does not measure spending, so it cannot enforce `spend_usd`";
-        return Err(Error::new(
-            Code::UnenforceableLimit,
-            message,
-            "take it out of the policy; `ttl` bounds a sandbox's life",
-        ));
-    }
-    Ok(())
 }

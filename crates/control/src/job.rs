@@ -55,7 +55,7 @@ impl Job {
 
     pub fn inside(mut self, record: &SandboxRecord, placeholders: BTreeMap<String, String>) -> Self {
         let (Self::Command(Command { sandbox_env, .. }, _) | Self::Cell(Cell { sandbox_env, .. })) = &mut self;
-        *sandbox_env = variables(record, placeholders);
+        sandbox_env.extend(variables(record, placeholders));
         self
     }
 }

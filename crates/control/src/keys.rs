@@ -2,7 +2,6 @@ use stockade_api::{ApiKey, Code, CreateKey, Error, IssuedKey, Key, Name, Page, R
 
 use stockade_policy::Policy;
 
-use crate::grants::require_enforceable;
 use crate::operation::Operation;
 use crate::{Caller, Control, auth};
 
@@ -19,13 +18,15 @@ impl Control {
         request.ceiling = request.ceiling.or_else(|| request.default_policy.clone());
         for (field, text) in [("default_policy", &request.default_policy), ("ceiling", &request.ceiling)] {
             let checked =
-                Policy::parse(text.as_deref().unwrap_or_default()).and_then(|policy| require_enforceable(&policy));
+                Policy::parse(text.as_deref().unwrap_or_default()).and_then(|policy| self.require_enforceable(&policy));
             checked.map_err(|error| Error { message: format!("in `{field}`: {}", error.message), ..error })?;
         }
         self.to_the_end(async move |control| {
             let (id, key) = (random_hex(6)?, ApiKey::random()?);
             let project = request.project.clone().unwrap_or_else(Name::default_project);
-            let operation = control.begin(Operation::new(&caller, "create_key", &id)?).await?;
+            let operation = control
+                .begin(Operation::new(&caller, "create_key", &id)?.with(serde_json::json!({ "project": project })))
+                .await?;
             let stored = control.store.insert_key(id, auth::hash(&key), project, request).await;
             let details = control.conclude(operation, stored).await?;
             control.store.flush().await?;

@@ -5,14 +5,17 @@
 #![forbid(unsafe_code)]
 
 mod approvals;
+mod audit;
 mod auth;
-mod budget;
+mod budgets;
 mod commands;
+mod cost;
 mod create;
 mod exec;
 mod file_details;
 mod files;
 mod forks;
+mod gathering;
 mod gpus;
 mod grants;
 mod identity;
@@ -21,6 +24,8 @@ mod keys;
 mod leases;
 mod lifecycle;
 mod locks;
+mod metering;
+mod metrics;
 mod notices;
 mod operation;
 mod overseer;
@@ -32,32 +37,39 @@ mod reaper;
 mod reviews;
 mod sandboxes;
 mod secrets;
+mod sessions;
 mod snapshots;
 mod templates;
+mod trace;
 mod transfer;
 mod validate;
 mod vault;
 mod volume_files;
 mod volumes;
 mod webhook;
+mod witness;
 mod workspaces;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use audit::AuditSettings;
 pub use auth::Caller;
 pub use exec::{Execution, Order};
 pub use files::Files;
 pub use identity::Issuer;
 pub use leases::{Door, HeaderRule, Leased, Reach, Renewal, Sample, Terms, Visitor};
+pub use metrics::{BUCKETS_S, Metrics, Timing};
 pub use ports::{Pass, Token};
 pub use processes::{ProcessRef, as_text};
 pub use secrets::UnboundSecret;
-use stockade_api::{ApiKey, Error, Limits, LimitsRequest, Result};
+pub use sessions::SESSION_PREFIX;
+use stockade_api::{ApiKey, Error, Limits, LimitsRequest, Rates, Result};
 use stockade_store::{SandboxRecord, Store};
 use stockade_worker::Worker;
 pub use stockade_worker::files::{Change as DetailedChange, ChangeKind, Details, mode_text};
 pub use stockade_worker::{ByteStream, Connection, Content};
+pub use trace::Span;
 pub use volume_files::OpenVolume;
 pub use webhook::{Signature, WebhookKey};
 
@@ -76,6 +88,10 @@ pub struct Settings {
     pub issuer: Issuer,
     /// Past this for all images together, cached ones are removed.
     pub image_cache_bytes: u64,
+    pub audit: AuditSettings,
+    pub rates: Rates,
+    /// Takes one for each operation that ends, if it has room.
+    pub spans: Option<tokio::sync::mpsc::Sender<Span>>,
 }
 
 #[derive(Clone)]
@@ -98,6 +114,11 @@ pub struct Shared {
     recent_visits: ports::RecentVisits,
     token_search: leases::Search,
     samples: leases::Samples,
+    audit: audit::Audit,
+    known_secrets: audit::KnownSecrets,
+    gauges: metering::Gauges,
+    counts: metrics::Counts,
+    tickets: sessions::Tickets,
     /// Held while a secret is read and replaced.
     sealing: tokio::sync::Mutex<()>,
     vault: vault::Vault,
@@ -140,6 +161,7 @@ impl Control {
         let admin_hash = settings.admin_key.as_ref().map(auth::hash);
         let ((locks, pulling, naming, claims, giving, recent_visits, identity_key, approvals, policy_changes), vault) =
             (Default::default(), vault::Vault::new(sealing_key)?);
+        let audit = audit::Audit::open(&store, &settings.audit).await?;
         let control = Self(Arc::new(Shared {
             store,
             worker,
@@ -154,6 +176,11 @@ impl Control {
             recent_visits,
             token_search: Default::default(),
             samples: Default::default(),
+            audit,
+            known_secrets: Default::default(),
+            gauges: Default::default(),
+            counts: Default::default(),
+            tickets: Default::default(),
             sealing: Default::default(),
             vault,
             identity_key,
@@ -165,6 +192,9 @@ impl Control {
         control.keep_warm().await?;
         tokio::spawn(control.clone().reap());
         tokio::spawn(control.clone().keep_sampling());
+        tokio::spawn(control.clone().keep_sealing());
+        tokio::spawn(control.clone().keep_metering());
+        tokio::spawn(control.clone().keep_measuring_disks());
         Ok(control)
     }
 
@@ -179,7 +209,9 @@ impl Control {
         let end =
             async |record: &SandboxRecord| self.delete_by_id(&Caller::system(record.project.clone()), &record.id).await;
         futures_util::future::join_all(records.iter().filter(|record| record.settings.ephemeral).map(end)).await;
+        self.meter(true).await;
         self.worker.shut_down().await;
+        let _ = self.seal(true).await;
     }
 
     /// Runs `work` on a task of its own, so that a client's leaving cannot cut it short.
@@ -198,7 +230,16 @@ impl Control {
     }
 }
 
+/// Runs blocking work off the async threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)
+}
+
+fn time_at(ms: i64) -> jiff::Timestamp {
+    jiff::Timestamp::from_millisecond(ms).unwrap_or_default()
+}
+
 /// To the millisecond, as the store keeps times.
 fn time_now() -> jiff::Timestamp {
-    jiff::Timestamp::from_millisecond(stockade_store::now()).unwrap_or_default()
+    time_at(stockade_store::now())
 }

@@ -47,6 +47,7 @@ pub fn to(state: State, record: &SandboxRecord) -> Change {
         failure: None,
         only_if_idle: false,
         ending: None,
+        reading: None,
     }
 }
 
@@ -117,7 +118,8 @@ impl Control {
                 record.id, record.state, change.state
             )));
         }
-        self.store.change_state(record.clone(), Change { warn_at: warn_at(record, &change), ..change }).await
+        let reading = self.last_reading(record, change.state).await;
+        self.store.change_state(record.clone(), Change { warn_at: warn_at(record, &change), reading, ..change }).await
     }
 
     pub(crate) async fn change(
@@ -210,7 +212,9 @@ impl Control {
     /// The worker goes first here, so that no request finds the sandbox `running` before it is.
     async fn wake(&self, held: &Held<'_>, record: &SandboxRecord) -> Result<SandboxRecord> {
         self.store.require_room_to_wake(record).await?;
-        self.worker.start(&record.id, self.launch(record).await?).await?;
+        // Beyond a budget it wakes only so that its files can be reached.
+        let is_halted = self.note_budget(held, &mut record.clone()).await?.is_some();
+        self.worker.start(&record.id, if is_halted { Default::default() } else { self.launch(record).await? }).await?;
         let ends_at = record.ends_at.or_else(|| deadline(record.settings.ttl_s));
         let woken = self.change(held, record, Change { ends_at, ..to(State::Running, record) }).await;
         if woken.is_err() {

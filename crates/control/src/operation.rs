@@ -1,17 +1,37 @@
 //! Records each operation's intent before it is done, and its outcome after.
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use serde_json::Value;
 use stockade_api::{Code, Result, SandboxId, random_hex};
-use stockade_store::{Ending, Intent, SandboxRecord};
+use stockade_evidence::Fingerprint;
+use stockade_store::{Ending, Facts, Intent, SandboxRecord};
+use stockade_worker::ByteStream;
 
+use crate::trace::Trace;
 use crate::{Caller, Control};
 
 pub struct Operation {
     pub intent: Intent,
-    began: Instant,
+    pub began: Instant,
+    pub trace: Option<Trace>,
+    /// Values that came with the request, and that its records must not show.
+    pub hidden: Vec<String>,
+    /// Its command has started.
+    pub has_run: bool,
     is_use: bool,
+}
+
+/// An object's keys, without those that say nothing.
+pub fn facts(object: Value) -> Facts {
+    let Value::Object(mut facts) = object else { return Facts::new() };
+    facts.retain(|_, it| {
+        !it.is_null() && it.as_array().is_none_or(|it| !it.is_empty()) && it.as_object().is_none_or(|it| !it.is_empty())
+    });
+    facts
 }
 
 impl Operation {
@@ -23,9 +43,43 @@ impl Operation {
             actor: caller.actor.clone(),
             kind,
             sandbox: None,
+            task: None,
             detail: detail.to_string(),
+            trace_id: caller.trace.as_ref().map(|it| it.id.clone()),
+            facts: Facts::new(),
         };
-        Ok(Self { intent, began: Instant::now(), is_use: true })
+        Ok(Self {
+            intent,
+            began: Instant::now(),
+            trace: caller.trace.clone(),
+            hidden: Vec::new(),
+            has_run: false,
+            is_use: true,
+        })
+    }
+
+    /// For its next audit record.
+    pub fn note(&mut self, object: Value) {
+        self.intent.facts.extend(facts(object));
+    }
+
+    pub fn with(mut self, object: Value) -> Self {
+        self.note(object);
+        self
+    }
+
+    /// Keeps the values of those that seem to hold secrets out of its records.
+    pub fn hiding<'a>(mut self, env: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
+        self.hidden.extend(
+            env.into_iter().filter(|(name, _)| stockade_evidence::names_a_secret(name)).map(|(_, it)| it.clone()),
+        );
+        self
+    }
+
+    /// For its first record, whose facts the second does not repeat.
+    pub fn take_intent(&mut self) -> Intent {
+        let facts = std::mem::take(&mut self.intent.facts);
+        Intent { facts, ..self.intent.clone() }
     }
 
     pub fn on(mut self, sandbox: &SandboxId) -> Self {
@@ -39,13 +93,7 @@ impl Operation {
     }
 
     pub fn ending(&self, outcome: impl Into<String>) -> Ending {
-        Ending { operation: self.intent.id.clone(), outcome: outcome.into() }
-    }
-
-    pub fn log(&self, outcome: &str) {
-        let Intent { project, actor, kind, sandbox, detail, .. } = &self.intent;
-        let (sandbox, micros) = (sandbox.as_ref().map(SandboxId::as_str), self.began.elapsed().as_micros() as u64);
-        tracing::info!(kind, project = project.as_str(), actor, sandbox, detail, outcome, micros, "operation");
+        Ending { intent: self.intent.clone(), outcome: outcome.into(), has_run: self.has_run }
     }
 }
 
@@ -62,9 +110,27 @@ pub fn outcome_of<T>(result: &Result<T>) -> String {
 pub struct Underway {
     control: Control,
     operation: Option<Operation>,
+    /// With the key that it has in the record.
+    content: Option<(&'static str, Arc<Mutex<Fingerprint>>)>,
 }
 
 impl Underway {
+    pub fn note(&mut self, object: Value) {
+        self.operation.iter_mut().next().map(|it| it.note(object)).unwrap_or_default()
+    }
+
+    /// Its record gets the size and hash of what passes.
+    pub fn hashing(&mut self, key: &'static str, bytes: ByteStream) -> ByteStream {
+        let content = self.content.insert((key, Arc::default())).1.clone();
+        bytes.inspect_ok(move |part| content.lock().add(part)).boxed()
+    }
+
+    /// [`Self::over`], and [`Self::hashing`].
+    pub async fn over_content(mut self, opened: Result<ByteStream>) -> Result<ByteStream> {
+        let opened = opened.map(|bytes| self.hashing("content", bytes));
+        self.over(opened).await
+    }
+
     pub async fn conclude<T>(mut self, result: Result<T>) -> Result<T> {
         if let Some(recording) = self.record(outcome_of(&result)) {
             let _ = recording.await;
@@ -90,7 +156,8 @@ impl Underway {
     }
 
     fn record(&mut self, outcome: String) -> Option<tokio::task::JoinHandle<()>> {
-        let (control, operation) = (self.control.clone(), self.operation.take()?);
+        let (control, mut operation) = (self.control.clone(), self.operation.take()?);
+        operation.intent.facts.extend(self.content.take().map(|(key, it)| (key.into(), it.lock().to_json())));
         Some(tokio::spawn(async move { control.finish(operation, outcome).await }))
     }
 }
@@ -121,18 +188,33 @@ impl Control {
     }
 
     pub(crate) fn underway(&self, operation: Operation) -> Underway {
-        Underway { control: self.clone(), operation: Some(operation) }
+        Underway { control: self.clone(), operation: Some(operation), content: None }
     }
 
-    pub(crate) async fn begin(&self, operation: Operation) -> Result<Operation> {
-        self.store.begin(operation.intent.clone()).await?;
+    pub(crate) async fn begin(&self, mut operation: Operation) -> Result<Operation> {
+        self.store.begin(self.declare(&mut operation).await?).await?;
         Ok(operation)
     }
 
     /// Begins an operation on the caller's sandbox that `reference` names.
-    pub(crate) async fn begin_on(&self, reference: String, operation: Operation) -> Result<(Operation, SandboxRecord)> {
-        let record = self.store.begin_on(reference, operation.intent.clone()).await?;
+    pub(crate) async fn begin_on(
+        &self,
+        reference: String,
+        mut operation: Operation,
+    ) -> Result<(Operation, SandboxRecord)> {
+        let record = self.store.begin_on(reference, self.declare(&mut operation).await?).await?;
         Ok((operation.on(&record.id), record))
+    }
+
+    /// Gives what the store must have written before the operation is done.
+    pub(crate) async fn declare(&self, operation: &mut Operation) -> Result<Intent> {
+        // Making less happen is how an operator gets out of trouble.
+        if operation.intent.actor != "system"
+            && !["delete", "stop", "pause", "deny", "delete_key", "delete_secret"].contains(&operation.intent.kind)
+        {
+            self.audit.require_sound()?;
+        }
+        self.redact(operation).await.map(|()| operation.take_intent())
     }
 
     /// Records how the operation ended, and passes its result on.
@@ -142,8 +224,11 @@ impl Control {
     }
 
     /// The act is done, so a failure to record it does not fail the request. The intent stays, without an outcome.
-    pub(crate) async fn finish(&self, operation: Operation, outcome: String) {
-        operation.log(&outcome);
+    pub(crate) async fn finish(&self, mut operation: Operation, outcome: String) {
+        self.observe(&operation, &outcome);
+        if self.redact(&mut operation).await.is_err() {
+            operation.intent.facts.clear();
+        }
         if let Err(error) =
             self.store.finish(operation.ending(outcome), operation.intent.sandbox.filter(|_| operation.is_use)).await
         {

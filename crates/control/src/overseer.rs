@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use stockade_api::{IdentityRequest, IdentityToken, Name, Result};
+use stockade_api::{IdentityRequest, IdentityToken, Name, Result, Tokens};
 use stockade_policy::Visit;
-use stockade_worker::{Credential, Overseer, Owner, Question, Traffic};
+use stockade_store::Measure;
+use stockade_worker::{Credential, NetworkEvent, Overseer, Owner, Question, Traffic};
 
 use crate::{Caller, Control};
 
@@ -40,6 +41,16 @@ impl Overseer for Control {
     async fn record(&self, owner: &Owner, visit: Visit) {
         if let Err(error) = self.store.add_visit(owner.sandbox.clone(), &visit).await {
             tracing::error!(%error, "cannot record what a sandbox did on the network");
+        }
+    }
+
+    async fn attest(&self, owner: &Owner, event: NetworkEvent) -> Result<()> {
+        self.record_network(owner, event).await
+    }
+
+    async fn count_tokens(&self, owner: &Owner, model: String, tokens: Tokens) {
+        if let Err(error) = self.charge(vec![(owner.sandbox.clone(), Some(Measure::Tokens(model, tokens)))]).await {
+            tracing::error!(%error, "cannot record a sandbox's tokens");
         }
     }
 

@@ -9,7 +9,7 @@ use stockade_api::{
 use stockade_output::WholeCharacters;
 use stockade_worker::{ByteStream, Events};
 
-use crate::budget::Budget;
+use crate::gathering::Budget;
 use crate::operation::Underway;
 use crate::{Caller, Control, Execution, validate};
 

@@ -1,5 +1,6 @@
 //! Hands a review's content over, once the policy's check has passed and its approval has been given.
 
+use serde_json::json;
 use sha2::{Digest, Sha256};
 use stockade_api::{Code, CreateSandbox, Error, PromoteRequest, Result, Review, Subject, WORKSPACE_PATH};
 use stockade_policy::Grant;
@@ -11,6 +12,8 @@ use crate::{Caller, Control};
 
 const CHECK_WITHIN_S: f64 = 1800.0;
 const SHOWN_PATHS: usize = 200;
+/// The review's hash covers the rest.
+const RECORDED_FILES: usize = 1000;
 
 impl Control {
     /// The caller's own ceiling counts too, whoever made the sandbox.
@@ -25,7 +28,8 @@ impl Control {
         let review = self.worker.find_review(&record.id, &hash).await?;
         let (operation, _) =
             self.begin_on(record.id.to_string(), Operation::new(&caller, "promote", &review.hash)?).await?;
-        let underway = self.underway(operation);
+        let mut underway = self.underway(operation);
+        underway.note(promoted(&review, &request));
         let hand_over = async {
             let subject = subject(&review, &request)?;
             let mut grant = record.settings.grant.clone();
@@ -39,7 +43,7 @@ impl Control {
             }
             self.worker.promotion(&record.id, &review.hash, request).await
         };
-        underway.over(hand_over.await).await
+        underway.over_content(hand_over.await).await
     }
 
     /// The client's word that it has written them.
@@ -120,6 +124,16 @@ impl Control {
         }
         Ok(())
     }
+}
+
+/// For the audit log. A file that is removed has no hash.
+fn promoted(review: &Review, request: &PromoteRequest) -> serde_json::Value {
+    let changes = review.select(request).ok().filter(|_| request.commit.is_none()).unwrap_or_default();
+    let files = changes
+        .iter()
+        .take(RECORDED_FILES)
+        .map(|it| json!({ "path": format!("{:.1024}", it.path), "sha256": it.new.as_ref().map(|new| &new.sha256) }));
+    json!({ "changes": changes.len(), "files": Vec::from_iter(files), "commit": request.commit.as_ref().map(|it| format!("{it:.64}")) })
 }
 
 fn subject(review: &Review, request: &PromoteRequest) -> Result<Subject> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use stockade_api::{Error, OnIdle, Result, SandboxId, State};
-use stockade_store::{Change, SandboxRecord, SnapshotRecord, now};
+use stockade_store::{Change, Interrupted, SandboxRecord, SnapshotRecord, now};
 use stockade_worker::{Footing, Presence};
 use tokio::task::JoinSet;
 
@@ -39,6 +39,15 @@ impl Control {
         self.reconcile_storage().await?;
         let found: HashMap<SandboxId, Presence> =
             self.worker.reconcile(kept, Arc::new(self.clone())).await?.into_iter().collect();
+        let runs = |id: &SandboxId| found.get(id) == Some(&Presence::Running);
+        self.store.reconcile_accounts(records.iter().map(|it| it.id.clone()).filter(|id| !runs(id)).collect()).await?;
+        for Interrupted { project, kind, sandbox, detail } in &interrupted {
+            if let (Some(id), Ok(process), "exec" | "process") =
+                (sandbox.clone().filter(runs), detail.parse(), kind.as_str())
+            {
+                self.watch_process(project.clone(), id, process, Default::default()).await?;
+            }
+        }
         for record in &records {
             let held = self.locks.hold(&record.id).await;
             match (record.state, found.get(&record.id)) {
@@ -52,7 +61,7 @@ impl Control {
             }
         }
         let adopted = found.values().filter(|presence| **presence == Presence::Running).count();
-        tracing::info!(adopted, recorded = records.len(), interrupted, "reconciled");
+        tracing::info!(adopted, recorded = records.len(), interrupted = interrupted.len(), "reconciled");
         Ok(())
     }
 

@@ -24,7 +24,11 @@ impl Control {
                 })?;
                 control.worker.review(&record.id, path).await
             };
-            control.conclude(operation, review.await).await
+            let review = review.await;
+            let facts = review
+                .as_ref()
+                .map(|it| serde_json::json!({ "review": it.hash, "path": it.path, "changes": it.changes.len() }));
+            control.conclude(operation.with(facts.unwrap_or_default()), review).await
         })
         .await
     }
@@ -37,7 +41,7 @@ impl Control {
         let id = self.with_files(&caller, reference).await?.id;
         let underway =
             self.underway(self.begin(Operation::new(&caller, "patch", format!("{hash:.64}"))?.on(&id)).await?);
-        underway.over(self.worker.patch(&id, &hash).await).await
+        underway.over_content(self.worker.patch(&id, &hash).await).await
     }
 
     pub(crate) async fn with_files(&self, caller: &Caller, reference: String) -> Result<SandboxRecord> {

@@ -53,6 +53,7 @@ pub(crate) fn view(record: SandboxRecord) -> Sandbox {
             .min()
             .map(time),
         failure: record.failure,
+        budget_reached: settings.budget_reached,
     }
 }
 
@@ -102,8 +103,14 @@ impl Control {
         };
         self.to_the_end(async move |control| {
             let (operation, record) = control.begin_on(reference, Operation::new(&caller, kind, "")?).await?;
-            let entered = control.enter_state(&control.locks.hold(&record.id).await, state).await;
-            control.conclude(operation, entered).await.map(view)
+            let enter = async {
+                let held = control.locks.hold(&record.id).await;
+                if state == State::Running {
+                    control.lift_halt(&held).await?;
+                }
+                control.enter_state(&held, state).await
+            };
+            control.conclude(operation, enter.await).await.map(view)
         })
         .await
     }

@@ -128,9 +128,14 @@ impl Control {
                 (bind(old_binding)?, notes.unwrap_or(SecretNotes { created_at: updated_at, ..Default::default() }));
             let notes = SecretNotes { version: notes.version + 1, labels: labels.unwrap_or(notes.labels), ..notes };
             let sealed = control.vault.seal(&context(&caller.project, &name, &binding), value.as_bytes())?;
-            let operation = control.begin(Operation::new(&caller, "set_secret", &name)?).await?;
+            let operation = control
+                .begin(
+                    Operation::new(&caller, "set_secret", &name)?.with(serde_json::json!({ "hosts": binding.hosts })),
+                )
+                .await?;
             let record = SecretRecord { name, binding, sealed, updated_at, notes };
-            let stored = control.store.set_secret(caller.project, record.clone()).await;
+            let stored = control.store.set_secret(caller.project.clone(), record.clone()).await;
+            control.known_secrets.forget(&caller.project);
             control.conclude(operation, stored).await?;
             control.store.flush().await.map(|()| record)
         })
@@ -163,13 +168,17 @@ impl Control {
         Ok(self.store.secret(project.clone(), name.clone()).await?.ok_or_else(|| not_found(name))?.binding)
     }
 
+    pub(crate) fn unseal(
+        &self,
+        project: &Name,
+        SecretRecord { name, binding, sealed, .. }: &SecretRecord,
+    ) -> Option<String> {
+        String::from_utf8(self.vault.open(&context(project, name, binding), sealed)?).ok()
+    }
+
     pub(crate) async fn credential(&self, project: &Name, name: &Name) -> Result<Option<Credential>> {
-        let Some(SecretRecord { name, binding, sealed, .. }) = self.store.secret(project.clone(), name.clone()).await?
-        else {
-            return Ok(None);
-        };
-        let value =
-            self.vault.open(&context(project, &name, &binding), &sealed).and_then(|it| String::from_utf8(it).ok());
+        let Some(record) = self.store.secret(project.clone(), name.clone()).await? else { return Ok(None) };
+        let (value, SecretRecord { name, binding, .. }) = (self.unseal(project, &record), record);
         let value = value.ok_or_else(|| {
             let message =
                 format!("the secret `{name}` was changed in the store, or sealed with another key; set it again");

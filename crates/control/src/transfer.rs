@@ -9,7 +9,7 @@ use stockade_api::{Result, Sandbox, State, TemplateSettings};
 use stockade_store::{Change, ImageInUse, Insertion, SandboxRecord};
 use stockade_worker::{ByteStream, Presets, Upload, first_part};
 
-use crate::create::{name_taken, policy_of};
+use crate::create::{creation, name_taken, policy_of};
 use crate::lifecycle::{blueprint, require_alive, to};
 use crate::operation::Operation;
 use crate::templates::{Listener, check_name, check_startup};
@@ -80,7 +80,7 @@ impl Control {
                 let manifest = control.manifest(require_alive(control.current(&held).await?)?).await?;
                 control.worker.export(&record.id, serde_json::to_vec(&manifest).map_err(Error::internal)?).await
             };
-            underway.over(export.await).await
+            underway.over_content(export.await).await
         })
         .await
     }
@@ -113,11 +113,14 @@ impl Control {
         let (new, brought) = self.outline_import(&caller, request, manifest).await?;
         self.to_the_end(async move |control| {
             let held = control.locks.hold(&new.id).await;
-            let operation = Operation::new(&caller, "import", &new.settings.template)?.on(&new.id);
-            let Insertion::New = control.store.insert_sandbox(new.clone(), None, operation.intent.clone()).await?
+            let mut operation = creation(&caller, "import", &new)?;
+            let Insertion::New =
+                control.store.insert_sandbox(new.clone(), None, control.declare(&mut operation).await?).await?
             else {
                 return Err(name_taken(&new));
             };
+            let mut underway = control.underway(operation);
+            let archive = underway.hashing("content", archive);
             let import = async {
                 let mut new = control.follow_policy(&held, new.clone()).await?;
                 let quota_mib = control.store.quotas(caller.project.clone()).await?.disk_mib;
@@ -138,7 +141,7 @@ impl Control {
             if imported.is_err() {
                 let _ = (control.worker.delete(&new.id).await, control.destroy(&held).await);
             }
-            Ok(control.measured(control.conclude(operation, imported).await?).await)
+            Ok(control.measured(underway.conclude(imported).await?).await)
         })
         .await
     }

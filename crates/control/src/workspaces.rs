@@ -19,12 +19,14 @@ impl Control {
         validate::limits(&stockade_api::Limits { disk_mib: max_mib, ..defaults }, &self.largest)?;
         let quota_mib = self.store.quotas(caller.project.clone()).await?.disk_mib;
         self.to_the_end(async move |control| {
-            let operation = control.begin(Operation::new(&caller, "upload_workspace", "")?).await?;
+            let mut underway = control.underway(control.begin(Operation::new(&caller, "upload_workspace", "")?).await?);
+            let archive = underway.hashing("content", archive);
             let added = control
                 .worker
                 .add_workspace(Upload { project: caller.project, base, max_mib, quota_mib }, archive)
                 .await;
-            control.conclude(operation, added).await
+            underway.note(serde_json::json!({ "workspace": added.as_ref().ok().map(|it| &it.id) }));
+            underway.conclude(added).await
         })
         .await
     }

@@ -31,3 +31,10 @@ impl Fingerprint {
         json!({ "bytes": self.1, "sha256": self.sha256() })
     }
 }
+
+/// Of bytes that are all at hand.
+pub fn fingerprint(bytes: &[u8]) -> Value {
+    let mut whole = Fingerprint::default();
+    whole.add(bytes);
+    whole.to_json()
+}

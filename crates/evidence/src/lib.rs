@@ -12,7 +12,7 @@ mod redact;
 mod verify;
 
 pub use chain::{Chain, Head, record_seq};
-pub use digest::Fingerprint;
+pub use digest::{Fingerprint, fingerprint};
 pub use keys::{PublicKey, Signer};
 pub use log::Log;
 pub use reader::{Extent, Reader};

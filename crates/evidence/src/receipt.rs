@@ -107,6 +107,11 @@ impl History {
         }
     }
 
+    /// Whether it goes back to the sandbox's creation, and leaves nothing out.
+    pub fn is_whole(&self) -> bool {
+        self.inputs.is_some() && self.omitted == 0
+    }
+
     /// Its records, and each file or archive that was taken out whole.
     pub fn subjects(&self, id: &SandboxId) -> Vec<Value> {
         let subject = |name: String, sha256: &str| json!({ "name": name, "digest": { "sha256": sha256 } });

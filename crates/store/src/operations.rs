@@ -17,6 +17,8 @@ pub struct Intent {
     pub sandbox: Option<SandboxId>,
     pub detail: String,
     pub trace_id: Option<String>,
+    /// For one that is on no sandbox.
+    pub task: Option<Name>,
     /// For its audit record.
     pub facts: Facts,
 }
@@ -61,6 +63,7 @@ impl Intent {
     fn event(&self) -> AuditEvent {
         AuditEvent {
             trace_id: self.trace_id.clone(),
+            task: self.task.clone(),
             operation: Some(self.id.clone()),
             target: Some(self.detail.clone()).filter(|it| !it.is_empty()),
             ..audit::event(self.kind, &self.project, &self.actor, self.sandbox.as_ref(), self.facts.clone())

@@ -1,0 +1,156 @@
+//! The audit log. An event is queued in the store with the change that it tells of, and is sealed into the chain from
+//! there, so that no request waits for a flush.
+
+mod network;
+mod query;
+mod receipts;
+mod redaction;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+pub use redaction::KnownSecrets;
+use stockade_api::{AuditKey, Code, Error, Result, random_hex};
+use stockade_evidence::{Extent, Head, Log, Signer};
+use stockade_store::Store;
+use stockade_worker::ByteStream;
+use tokio::sync::{Semaphore, mpsc, watch};
+
+use crate::operation::Operation;
+use crate::{Caller, Control, blocking};
+
+const BATCH: u32 = 1000;
+/// While someone follows the log, and otherwise.
+const SEAL_EVERY: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
+const SCANS_AT_ONCE: usize = 2;
+
+#[derive(Clone)]
+pub struct AuditSettings {
+    pub dir: PathBuf,
+    pub signing_key: [u8; 32],
+    pub rotate_at: u64,
+}
+
+pub struct Audit {
+    signer: Arc<Signer>,
+    log: Arc<Mutex<Log>>,
+    /// Held while sealing. It has the place up to which the queue is in the log, if the store has yet to be told.
+    turn: tokio::sync::Mutex<Option<i64>>,
+    extent: watch::Sender<Extent>,
+    fault: Mutex<Option<Error>>,
+    scans: Semaphore,
+}
+
+fn unusable(error: std::io::Error) -> Error {
+    if error.kind() == std::io::ErrorKind::StorageFull {
+        return Error::data_disk_full(error);
+    }
+    let hint = "mend `audit/` in the server's data directory; records wait in its database until then";
+    Error::new(Code::AuditUnavailable, format!("the audit log cannot be used: {error}"), hint)
+}
+
+impl Audit {
+    pub async fn open(store: &Store, settings: &AuditSettings) -> Result<Self> {
+        let (signer, (seq, hash)) =
+            (Arc::new(Signer::new(&settings.signing_key)?), store.audit_head(random_hex(32)?).await?);
+        let log = Log::open(&settings.dir, signer.clone(), settings.rotate_at, Head { seq, hash }).map_err(unusable)?;
+        let (extent, scans) = (watch::Sender::new(log.extent()), Semaphore::new(SCANS_AT_ONCE));
+        Ok(Self { signer, log: Arc::new(log.into()), turn: None.into(), extent, fault: None.into(), scans })
+    }
+
+    pub fn require_sound(&self) -> Result<()> {
+        self.fault.lock().clone().map_or(Ok(()), Err)
+    }
+
+    pub fn extent(&self) -> Extent {
+        self.extent.borrow().clone()
+    }
+
+    async fn with_log(&self, work: impl FnOnce(&mut Log) -> std::io::Result<()> + Send + 'static) -> Result<()> {
+        let log = self.log.clone();
+        blocking(move || work(&mut log.lock())).await?.map_err(unusable)
+    }
+
+    async fn seal(&self, store: &Store, with_checkpoint: bool) -> Result<()> {
+        let (mut written, mut has_more) = (self.turn.lock().await, true);
+        loop {
+            let extent = self.log.lock().extent();
+            if let Some(through) = *written {
+                store.dequeue_events(through, extent.head.seq, extent.head.hash.clone()).await?;
+                *written = None;
+                self.extent.send_replace(extent);
+            }
+            if !has_more {
+                return Ok(());
+            }
+            let events = store.queued_events(BATCH).await?;
+            let last = events.last().map(|(place, _)| *place);
+            has_more = events.len() == BATCH as usize;
+            self.with_log(move |log| {
+                let done = events.iter().rposition(|(_, event)| log.ends_with(event)).map_or(0, |at| at + 1);
+                log.append(events[done..].iter().map(|(_, event)| event.as_str()), with_checkpoint)
+            })
+            .await?;
+            *written = last;
+        }
+    }
+}
+
+impl Control {
+    /// Puts all that has happened so far in the log.
+    pub(crate) async fn seal(&self, with_checkpoint: bool) -> Result<Extent> {
+        self.to_the_end(async move |control| {
+            let sealed = control.audit.seal(&control.store, with_checkpoint).await;
+            // On a full disk the store says for itself whether it can take a record.
+            let fault = sealed.clone().err().filter(|error| error.code == Code::AuditUnavailable);
+            if let (None, Some(error)) = (std::mem::replace(&mut *control.audit.fault.lock(), fault.clone()), fault) {
+                tracing::error!(%error, "nothing more is done until the audit log can be written");
+            }
+            sealed.map(|()| control.audit.extent())
+        })
+        .await
+    }
+
+    pub(crate) async fn keep_sealing(self) {
+        loop {
+            let _ = self.seal(false).await;
+            tokio::time::sleep(SEAL_EVERY[usize::from(self.audit.extent.receiver_count() == 0)]).await;
+        }
+    }
+
+    pub fn audit_key(&self, _: &Caller) -> AuditKey {
+        let key = self.audit.signer.public();
+        AuditKey { id: key.id(), public_key: key.to_pem() }
+    }
+
+    /// The chain runs through all projects, so this is for the administrator.
+    pub async fn export_audit(&self, caller: Caller) -> Result<ByteStream> {
+        caller.require_admin("exports the audit log; `stockade audit` and `stockade receipt` show a project's part")?;
+        let (extent, signer, (sender, mut parts)) =
+            (self.seal(false).await?, self.audit.signer.clone(), mpsc::channel(4));
+        tokio::task::spawn_blocking(move || {
+            if let Err(error) = extent.export(&signer, |part| sender.blocking_send(Ok(Bytes::from(part))).is_ok()) {
+                let _ = sender.blocking_send(Err(unusable(error)));
+            }
+        });
+        Ok(stream::poll_fn(move |context| parts.poll_recv(context)).boxed())
+    }
+
+    pub async fn rotate_audit(&self, caller: Caller) -> Result<()> {
+        caller.require_admin("rotates the audit log")?;
+        self.to_the_end(async move |control| {
+            let operation = control.begin(Operation::new(&caller, "rotate_audit", "")?).await?;
+            let rotate = async {
+                control.seal(false).await?;
+                let _turn = control.audit.turn.lock().await;
+                control.audit.with_log(Log::rotate).await
+            };
+            control.conclude(operation, rotate.await).await
+        })
+        .await
+    }
+}
