@@ -19,6 +19,19 @@ module.exports = [
     },
   },
   {
+    files: ["**/dashboard/page/*.js"],
+    languageOptions: { sourceType: "module" },
+    rules: {
+      // tsc checks names, and knows the browser's.
+      "no-undef": "off",
+      // What a sandbox wrote must stay text.
+      "no-restricted-syntax": [
+        "error",
+        "Identifier[name=/HTML$|HTMLUnsafe$|^(DOMParser|createContextualFragment|srcdoc|eval|write|writeln)$/]",
+      ],
+    },
+  },
+  {
     files: ["**/driver.js"],
     rules: {
       // A call can hide a global, so the driver takes its own copies from globalThis.
