@@ -49,7 +49,7 @@ def data_dir(scratch, tls):
     folder.mkdir(mode=0o700)
     (folder / "config.toml").write_text(
         f'resolve = ["{PINNED_HOST}=127.0.0.1"]\nupstream_ca = "{scratch}/ca.pem"\n'
-        'max_process_output = "4M"\n'
+        'max_process_output = "4M"\n[rates]\ncpu_active_hour = 0.04\n'
     )
     (scratch / "stockade").symlink_to(os.environ["STOCKADE_TEST_BINARY"])
     kept = {name: os.environ[name] for name in KEPT_VARIABLES}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Generator
 
 from stockade import AsyncClient, AsyncProcess, AsyncSandbox, Client, Process, Sandbox, Tools
-from stockade.types import Event, FileEntry, Result, ToolResult
+from stockade.types import AuditRecord, Event, FileEntry, Result, ToolResult
 from typing_extensions import assert_type
 
 
@@ -22,6 +22,7 @@ def blocking() -> None:
         sandbox.run("true", timeout=1)  # type: ignore[call-arg]
         sandbox.run("true", cwd=1)  # type: ignore[arg-type]
     assert_type(Client().sandboxes.create(name="box"), Sandbox)
+    assert_type(Client().audit(), Generator[AuditRecord, None, None])
 
 
 async def awaiting() -> None:
@@ -34,3 +35,4 @@ async def awaiting() -> None:
         sandbox.files.mkdir("a")  # type: ignore[unused-coroutine]
     assert_type(await AsyncSandbox(), AsyncSandbox)
     assert_type(await AsyncClient().sandboxes.connect("box"), AsyncSandbox)
+    assert_type(AsyncClient().audit(), AsyncGenerator[AuditRecord, None])

@@ -16,6 +16,11 @@ NOT_CALLED = {
     "mark_promoted": "`Sandbox.promote` leaves it to the command line",
     "e2b_address": "it is for `stockade env`",
     "answer_signed": "it is for a webhook's receiver, which has no key; a client has `approve`",
+    "export_audit": "it is for operators",
+    "audit_key": "it is for operators",
+    "rotate_audit": "it is for operators",
+    "list_usage": "it is for operators; a client has `Sandbox.usage` and `Client.cost`",
+    "dashboard_link": "it is for operators",
 }
 
 REPLIES = {"Sandbox": "SandboxInfo", "Process": "ProcessInfo", "Exception": "Raised"}
@@ -57,7 +62,7 @@ def test_replies_have_every_field(document):
     for name, schema in document["components"]["schemas"].items():
         if dataclasses.is_dataclass(kind := getattr(types, REPLIES.get(name, name), None)):
             fields = {field.name.rstrip("_") for field in dataclasses.fields(kind)}
-            if "outcome" in fields:
+            if kind in (types.ProcessInfo, types.ProcessOutput):
                 fields ^= {"outcome", *(field.name for field in dataclasses.fields(types.Outcome))}
             assert fields == properties(document, schema) - {"raw_path"}, name
             compared += 1
@@ -80,6 +85,8 @@ def test_requests_can_have_every_field(document, client, sandbox):
         "ExplainRequest": policy | keywords(client.policies.explain),
         "SetSecret": keywords(client.secrets.set),
         "PruneRequest": keywords(client.sandboxes.prune),
+        "FinishTask": keywords(client.tasks.finish),
+        "BudgetLimits": keywords(client.budgets.set),
     }.items():
         assert properties(document, {"$ref": name}) <= offered, name
 
@@ -89,5 +96,5 @@ def test_only_failures_of_the_server_have_no_subclass(document):
     errors = [error_in({"error": {"code": code, "message": "", "hint": ""}}) for code in codes]
     assert {error.code for error in errors if type(error) is StockadeError} == {
         *("internal", "bad_gateway", "pull_failed", "build_failed", "not_ready", "port_not_open"),
-        *("host_unsupported", "data_dir_in_use", "method_not_allowed"),
+        *("host_unsupported", "data_dir_in_use", "method_not_allowed", "audit_unavailable"),
     }

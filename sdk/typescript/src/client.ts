@@ -4,13 +4,16 @@ import { lost } from "./errors.js";
 import { Approvals, Keys, Policies, Secrets } from "./groups/access.js";
 import { Sandboxes, Snapshots, Volumes } from "./groups/sandboxes.js";
 import { Templates } from "./groups/templates.js";
+import { Budgets, Tasks } from "./groups/usage.js";
 import { type Content, holdErrors } from "./link/exchange.js";
 import { type ClientOptions, settle } from "./link/settings.js";
 import { type Abortable, asQuery, Transport } from "./link/transport.js";
-import type { RunOptions } from "./options.js";
+import type { AuditOptions, CostOptions, RunOptions } from "./options.js";
 import { type ArchiveOptions, type FolderOptions, uploadArchive, uploadFolder, withUpload } from "./uploads.js";
+import type { AuditRecord } from "./wire/audit.js";
 import type { Command, Result } from "./wire/commands.js";
 import type { Notice, SandboxFields, Upload } from "./wire/sandboxes.js";
+import type { CostReport } from "./wire/usage.js";
 
 /** One server. Nothing is connected or started before the first call. */
 export class Client {
@@ -22,6 +25,8 @@ export class Client {
   readonly secrets: Secrets;
   readonly approvals: Approvals;
   readonly keys: Keys;
+  readonly tasks: Tasks;
+  readonly budgets: Budgets;
   readonly #transport: Transport;
 
   constructor(options: ClientOptions = {}) {
@@ -34,6 +39,8 @@ export class Client {
     this.secrets = new Secrets(transport);
     this.approvals = new Approvals(transport);
     this.keys = new Keys(transport);
+    this.tasks = new Tasks(transport);
+    this.budgets = new Budgets(transport);
   }
 
   /** Runs a command in a sandbox of its own, which is then deleted with all its changes. */
@@ -56,6 +63,17 @@ export class Client {
   async *events(options: Abortable = {}): AsyncGenerator<Notice, void> {
     yield* (await this.#transport.open("GET", "/events", asQuery(options))).lines<Notice>();
     throw lost("the server ended the stream of events");
+  }
+
+  /** The audit log's records that match, oldest first. */
+  async *audit(options: AuditOptions = {}): AsyncGenerator<AuditRecord, void> {
+    yield* (await this.#transport.open("GET", "/audit", asQuery(options))).lines<AuditRecord>();
+    if (options.follow) throw lost("the server ended the stream of records");
+  }
+
+  /** What usage has cost, in groups and in total. */
+  cost(options: CostOptions = {}): Promise<CostReport> {
+    return this.#transport.call("GET", "/cost", asQuery(options));
   }
 
   /** Closes its connections, which fails the calls in hand and all later ones. A program can end without this. */

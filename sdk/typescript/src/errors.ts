@@ -36,7 +36,7 @@ export class ConflictError extends StockadeError {
   override name = "ConflictError";
 }
 
-/** The server, a quota or a disk is full. */
+/** The server, a quota or a disk is full, or a budget is used up. */
 export class CapacityError extends StockadeError {
   override name = "CapacityError";
 }
@@ -71,7 +71,7 @@ const KINDS: [RegExp, typeof StockadeError][] = [
   [/_denied$|^(unauthenticated|forbidden)$/, PermissionDeniedError],
   [/(conflict|_match)$|^(name_taken|path_exists|folder_not_empty|volume_in_use|check_failed)$/, ConflictError],
   [/^(sandbox_not_running|process_limit|process_ended|stdin_closed|context_busy)$/, ConflictError],
-  [/_full$|^(quota_exceeded|gpu_unavailable|too_many_connections)$/, CapacityError],
+  [/_full$|^(quota_exceeded|budget_exceeded|gpu_unavailable|too_many_connections)$/, CapacityError],
 ];
 
 /** The error in a reply's body or a stream's line, if it has one. */

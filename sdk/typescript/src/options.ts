@@ -30,6 +30,33 @@ export interface ForkOptions extends PolicyFields, Abortable {
   labels?: Record<string, string>;
 }
 
+export interface AuditOptions extends Abortable {
+  /** A name, an id or a prefix of one. The sandbox may be gone. */
+  sandbox?: string;
+  task?: string;
+  /** For the administrator, who by default sees all. */
+  project?: string;
+  /** One, or several with commas between them. */
+  kind?: string;
+  actor?: string;
+  since?: Date | string;
+  until?: Date | string;
+  /** Only records whose `seq` is higher. */
+  after?: number;
+  /** Only so many of the newest. */
+  last?: number;
+  /** Goes on with each new record. */
+  follow?: boolean;
+}
+
+/** `since` and `until` are widened to whole hours. */
+export interface CostOptions extends Pick<AuditOptions, "task" | "project" | "since" | "until">, Abortable {
+  /** By default `project`. */
+  by?: "project" | "task" | "sandbox" | `label:${string}` | "day" | "hour";
+  /** Also prices the same usage on hosted services. */
+  compare?: boolean;
+}
+
 export interface PromoteOptions extends Abortable {
   /** The hash of the review that was looked at. By default the last review's. */
   review?: string;

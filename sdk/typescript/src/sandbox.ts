@@ -15,10 +15,12 @@ import { type Abortable, asJson, asQuery, Transport } from "./link/transport.js"
 import type { CodeOptions, CreateOptions, ForkOptions, PromoteOptions, RunOptions, StartOptions } from "./options.js";
 import { Process, Processes } from "./processes.js";
 import { withUpload } from "./uploads.js";
+import type { Receipt } from "./wire/audit.js";
 import type { CodeResult, Command, CommandEvent, ProcessInfo, Result } from "./wire/commands.js";
 import type { Promotion, Review } from "./wire/files.js";
 import type { PolicyFields } from "./wire/policies.js";
 import type { SandboxInfo, Snapshot } from "./wire/sandboxes.js";
+import type { SandboxUsage } from "./wire/usage.js";
 
 let shared: Transport | undefined;
 
@@ -190,6 +192,16 @@ export class Sandbox {
     options: Abortable & { ttl_s?: number } = {},
   ): Promise<{ token: string; expires_at: string }> {
     return this.#post("identity", { ...options, audience });
+  }
+
+  /** What it has used so far, and what that costs. It may have been deleted. */
+  usage(options: Abortable = {}): Promise<SandboxUsage> {
+    return this.#transport.call("GET", `${this.#path}/usage`, asQuery(options));
+  }
+
+  /** A signed account of what it has done so far. It may have been deleted. */
+  receipt(options: Abortable = {}): Promise<Receipt> {
+    return this.#transport.call("GET", `${this.#path}/receipt`, asQuery(options));
   }
 
   /** Deletes it, with any changes that were not promoted. It is no error if it is gone already. */

@@ -10,6 +10,11 @@ const NOT_CALLED = {
   "POST /sandboxes/{id}/reviews/{review}/promoted": "`Sandbox.promote` has the command line call it",
   "POST /e2b/address": "it is for `stockade env`",
   "POST /approvals/webhook": "it is for those who have no key; `approvals.approve` and `deny` do the same",
+  "GET /audit/export": "it is for operators",
+  "GET /audit/key": "it is for operators",
+  "POST /audit/rotate": "it is for operators",
+  "GET /usage": "it is for operators; a client has `Sandbox.usage` and `Client.cost`",
+  "POST /dashboard": "it is for operators",
 };
 
 test("the other tests have called every operation of the API through the SDK, with success", () => {

@@ -10,6 +10,7 @@ import { faults, relayed } from "./harness/relay.js";
 const CLASSES = {
   400: "InvalidRequestError",
   401: "PermissionDeniedError",
+  402: "CapacityError",
   404: "NotFoundError",
   409: "ConflictError",
   413: "InvalidRequestError",

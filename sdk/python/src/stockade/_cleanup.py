@@ -77,7 +77,10 @@ def _sweep() -> None:
     for settings, info in list(_leftovers.values()):
         if settings in away:
             continue
-        link = links.setdefault(settings, Link(BlockingRuntime(), replace(settings, retries=0)))
+        # By now, a function of the program's may fail, and would leave the sandboxes behind.
+        trace = None if callable(settings.traceparent) else settings.traceparent
+        last = replace(settings, retries=0, traceparent=trace)
+        link = links.setdefault(settings, Link(BlockingRuntime(), last))
         try:
             finish(release(link, info, EXIT_TIMEOUT_S))
         except StockadeError as error:

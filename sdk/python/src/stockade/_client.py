@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncGenerator, Sequence
+from datetime import datetime
 from typing import ClassVar, Generic
 
 from typing_extensions import Unpack
@@ -15,14 +16,27 @@ from ._errors import lost
 from ._groups.access import Approvals, Keys, Policies, Secrets
 from ._groups.sandboxes import Sandboxes, Snapshots, Volumes
 from ._groups.templates import Templates
+from ._groups.usage import Budgets, Tasks
 from ._link.link import Link
 from ._link.request import Request
 from ._link.runtime import Runtime
 from ._link.settings import DEFAULT_RETRIES, settle
+from ._link.trace import TraceSource
 from ._modes import Linked, Mode, operation, streaming
 from ._sandbox import Kind
 from ._uploads import upload_folder, upload_id, with_upload
-from .types import Approval, Command, Content, Expiring, Result, RunOptions, SandboxInfo, Upload
+from .types import (
+    Approval,
+    AuditRecord,
+    Command,
+    Content,
+    CostReport,
+    Expiring,
+    Result,
+    RunOptions,
+    SandboxInfo,
+    Upload,
+)
 
 
 class BaseClient(Linked[Mode], Generic[Mode, Kind]):
@@ -36,9 +50,10 @@ class BaseClient(Linked[Mode], Generic[Mode, Kind]):
         api_key: str | None = None,
         data_dir: str | os.PathLike[str] | None = None,
         retries: int = DEFAULT_RETRIES,
+        traceparent: TraceSource = None,
     ) -> None:
         """What is not given comes from the environment. Nothing connects before the first call."""
-        link = Link(self._runtime, settle(url, api_key, data_dir, retries))
+        link = Link(self._runtime, settle(url, api_key, data_dir, retries, traceparent))
         super().__init__(link)
         self.sandboxes: Sandboxes[Mode, Kind] = Sandboxes(link, self._kind)
         self.templates: Templates[Mode] = Templates(link)
@@ -48,6 +63,8 @@ class BaseClient(Linked[Mode], Generic[Mode, Kind]):
         self.secrets: Secrets[Mode] = Secrets(link)
         self.approvals: Approvals[Mode] = Approvals(link)
         self.keys: Keys[Mode] = Keys(link)
+        self.tasks: Tasks[Mode] = Tasks(link)
+        self.budgets: Budgets[Mode] = Budgets(link)
 
     @operation
     async def run(
@@ -99,6 +116,52 @@ class BaseClient(Linked[Mode], Generic[Mode, Kind]):
                 elif line["type"] == "sandbox.expiring":
                     yield Expiring(sandbox=decode(SandboxInfo, line["data"]))
         raise lost("the server ended the stream of events")
+
+    @streaming
+    async def audit(
+        self,
+        *,
+        sandbox: str | None = None,
+        task: str | None = None,
+        project: str | None = None,
+        kind: str | None = None,
+        actor: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        after: int | None = None,
+        last: int | None = None,
+        follow: bool = False,
+    ) -> AsyncGenerator[AuditRecord, None]:
+        """The audit log's records that match, oldest first. With `follow`, then each new one.
+
+        `kind` may be several, with commas between them. `after` is a record's `seq`, and `last`
+        keeps only so many of the newest.
+        """
+        which = dict(sandbox=sandbox, task=task, project=project, kind=kind, actor=actor)
+        when = dict(since=since, until=until, after=after, last=last, follow=follow)
+        async with await self._link.open(Request("GET", "/audit", {**which, **when})) as reply:
+            while (line := await reply.line("seq")) is not None:
+                yield decode(AuditRecord, line)
+        if follow:
+            raise lost("the server ended the stream of records")
+
+    @operation
+    async def cost(
+        self,
+        *,
+        by: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        task: str | None = None,
+        project: str | None = None,
+        compare: bool = False,
+    ) -> CostReport:
+        """What usage has cost, by `project`, `task`, `sandbox`, `label:KEY`, `day` or `hour`.
+
+        `since` and `until` are widened to whole hours. `compare` prices it on hosted services too.
+        """
+        query = dict(by=by, since=since, until=until, task=task, project=project, compare=compare)
+        return await self._link.fetch(CostReport, Request("GET", "/cost", query))
 
     @operation
     async def close(self) -> None:

@@ -30,6 +30,8 @@ def _convert(kind: Any, value: Any) -> Any:
         return None if value is None else _convert(present, value)
     if origin is list:
         return [_convert(parts[0], item) for item in value]
+    if origin is dict and is_dataclass(parts[1]):
+        return {key: _convert(parts[1], item) for key, item in value.items()}
     if kind is datetime:
         return _time(value)
     if isinstance(kind, type) and is_dataclass(kind):

@@ -37,7 +37,7 @@ class ConflictError(StockadeError):
 
 
 class CapacityError(StockadeError):
-    """The server, a quota or a disk is full."""
+    """The server, a quota or a disk is full, or a budget is used up."""
 
 
 class UnreachableError(StockadeError):
@@ -70,6 +70,7 @@ _CODES = {
     """,
     CapacityError: """
         server_full quota_exceeded gpu_unavailable too_many_connections disk_full data_disk_full
+        budget_exceeded
     """,
     UnreachableError: "unreachable",
 }

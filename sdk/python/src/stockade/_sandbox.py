@@ -31,10 +31,12 @@ from .types import (
     PolicyOptions,
     ProcessInfo,
     Promotion,
+    Receipt,
     Restored,
     Result,
     Review,
     SandboxInfo,
+    SandboxUsage,
     SignedUrl,
     Snapshot,
 )
@@ -237,6 +239,16 @@ class BaseSandbox(Handle[Mode], Generic[Mode, Kind]):
         """A signed JWT that names it."""
         request = self._post("/identity", {"audience": audience, "ttl_s": ttl_s}, repeatable=True)
         return await self._link.fetch(IdentityToken, request)
+
+    @operation
+    async def usage(self) -> SandboxUsage:
+        """What it has used so far, and what that costs. It may have been deleted."""
+        return await self._link.fetch(SandboxUsage, Request("GET", f"{self._path}/usage"))
+
+    @operation
+    async def receipt(self) -> Receipt:
+        """A signed account of what it has done so far. It may have been deleted."""
+        return await self._link.fetch(Receipt, Request("GET", f"{self._path}/receipt"))
 
     @operation
     async def delete(self) -> None:

@@ -60,7 +60,7 @@ export class Reply {
   }
 
   /** Each line's JSON. A line of the type `error` is thrown. */
-  async *lines<T extends { type: string }>(): AsyncGenerator<T, void> {
+  async *lines<T extends object>(): AsyncGenerator<T, void> {
     let begun: Buffer[] = [];
     for await (let rest of this.chunks()) {
       for (let end; (end = rest.indexOf(NEWLINE)) >= 0; rest = rest.subarray(end + 1)) {
@@ -68,7 +68,7 @@ export class Reply {
         begun = [];
         if (line.length === 0) continue;
         const event = this.#parse(line) as T;
-        if (event.type === "error") throw errorIn(event) ?? this.#unreadable();
+        if ("type" in event && event.type === "error") throw errorIn(event) ?? this.#unreadable();
         yield event;
       }
       if (rest.length > 0) begun.push(rest);

@@ -3,10 +3,11 @@ export class Escaped {
   constructor(readonly text: string) {}
 }
 
-type Value = string | number | boolean | Uint8Array | Escaped;
+type Value = string | number | boolean | Uint8Array | Date | Escaped;
 
 function escape(value: Value): string {
   if (value instanceof Escaped) return value.text.replace(/[^\w%.]+/g, escape);
+  if (value instanceof Date) return escape(value.toJSON());
   const bytes = value instanceof Uint8Array ? Buffer.from(value) : Buffer.from(String(value));
   return bytes.toString("latin1").replace(/\W/g, (byte) => `%${byte.charCodeAt(0).toString(16).padStart(2, "0")}`);
 }

@@ -12,12 +12,15 @@ export interface ClientOptions {
   dataDir?: string;
   /** How often a request that is safe to repeat is repeated. By default 3. With 0, no stream is resumed either. */
   retries?: number;
+  /** The W3C trace that requests are a part of. A function is called for each. By default `TRACEPARENT`. */
+  traceparent?: string | (() => string | undefined);
 }
 
 /** Options with their defaults filled in. `url` and `apiKey` are empty if there is none. */
-export type Settings = Required<ClientOptions>;
+export type Settings = Required<Omit<ClientOptions, "traceparent">> & Pick<ClientOptions, "traceparent">;
 
-const NAMES = ["url", "apiKey", "dataDir", "retries"];
+const NAMES = ["url", "apiKey", "dataDir", "retries", "traceparent"];
+const TRACEPARENT = /^[\da-f]{2}-[\da-f]{32}-[\da-f]{16}-[\da-f]{2}(-[!-~]*)?$/;
 
 export function settle(options: ClientOptions): Settings {
   // A misspelt key or URL would otherwise lead to the local server, as its administrator.
@@ -31,7 +34,13 @@ export function settle(options: ClientOptions): Settings {
   const retries = options.retries ?? 3;
   if (!Number.isInteger(retries) || retries < 0) throw invalid(`\`retries\` is ${retries}`, "give 0 or more");
   const dataDir = url ? "" : resolve(options.dataDir || STOCKADE_DATA_DIR || defaultDataDir());
-  return { url, apiKey, dataDir, retries };
+  return { url, apiKey, dataDir, retries, traceparent: options.traceparent };
+}
+
+/** One that is malformed is dropped, as the standard has it, and fails no call. */
+export function currentTraceparent({ traceparent }: Settings): string | undefined {
+  const given = typeof traceparent === "function" ? traceparent() : traceparent;
+  return TRACEPARENT.exec((given ?? process.env.TRACEPARENT ?? "").trim())?.[0];
 }
 
 function defaultDataDir(): string {
@@ -41,6 +50,8 @@ function defaultDataDir(): string {
 }
 
 /** The environment in which the `stockade` command talks to the same server. */
-export function environmentFor({ url, apiKey, dataDir }: Settings): NodeJS.ProcessEnv {
-  return { ...process.env, STOCKADE_URL: url, STOCKADE_API_KEY: apiKey, STOCKADE_DATA_DIR: dataDir };
+export function environmentFor(settings: Settings): NodeJS.ProcessEnv {
+  const { url, apiKey, dataDir } = settings;
+  const server = { STOCKADE_URL: url, STOCKADE_API_KEY: apiKey, STOCKADE_DATA_DIR: dataDir };
+  return { ...process.env, ...server, TRACEPARENT: currentTraceparent(settings) };
 }

@@ -8,7 +8,7 @@ import { type Content, exchange, holdErrors, isWhole } from "./exchange.js";
 import { Pool } from "./pool.js";
 import type { Reply } from "./reply.js";
 import { Escaped, queryString } from "./route.js";
-import type { Settings } from "./settings.js";
+import { currentTraceparent, type Settings } from "./settings.js";
 
 const FIRST_PAUSE_MS = 100;
 const LONGEST_PAUSE_MS = 10_000;
@@ -102,9 +102,11 @@ export class Transport {
     const body = json ? JSON.stringify(json, finite) : request.body;
     const { host, prefix, mayRedial } = this.#endpoint;
     const { apiKey, retries } = this.#settings;
+    const traceparent = currentTraceparent(this.#settings);
     const headers = {
       host,
       ...(apiKey && { authorization: `Bearer ${apiKey}` }),
+      ...(traceparent && { traceparent }),
       ...(body !== undefined && { "content-type": json ? "application/json" : "application/octet-stream" }),
       ...request.headers,
     };

@@ -8,7 +8,7 @@ import type { Tool } from "./tool.js";
 
 const ALL = { ...commandTools, ...fileTools };
 /** No other call that a model could make would get past these. */
-const FATAL = ["unreachable", "unauthenticated", "sandbox_not_found", "cli_not_installed"];
+const FATAL = ["unreachable", "unauthenticated", "sandbox_not_found", "budget_exceeded", "cli_not_installed"];
 
 export type ToolName = keyof typeof ALL;
 

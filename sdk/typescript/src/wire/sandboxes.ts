@@ -75,6 +75,8 @@ export interface SandboxInfo {
   created_at: string;
   expires_at: string | null;
   failure?: string;
+  /** Which budget stopped it, in words. */
+  budget_reached?: string;
 }
 
 export interface Snapshot {

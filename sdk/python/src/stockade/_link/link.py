@@ -20,6 +20,7 @@ from .reply import Reply
 from .request import Request, encode_json, encode_query
 from .runtime import Runtime
 from .settings import Settings
+from .trace import current_traceparent
 
 T = TypeVar("T")
 
@@ -123,6 +124,8 @@ class Link:
         headers, body = dict(request.headers), None
         if self.settings.api_key:
             headers["authorization"] = f"Bearer {self.settings.api_key}"
+        if traceparent := current_traceparent(self.settings.traceparent):
+            headers["traceparent"] = traceparent
         if request.json is not None:
             headers["content-type"], body = "application/json", encode_json(request.json)
         elif request.content is not None:

@@ -58,8 +58,8 @@ class Reply:
         body = await self.whole()
         return _parse(body) if body else None
 
-    async def line(self) -> dict[str, Any] | None:
-        """The next line, or None at the end. A line of the type `error` is raised."""
+    async def line(self, key: str = "type") -> dict[str, Any] | None:
+        """The next line, which has `key`, or None at the end. One of the type `error` is raised."""
         searched = 0
         while (end := self._pending.find(b"\n", searched)) < 0:
             searched = len(self._pending)
@@ -68,10 +68,10 @@ class Reply:
             self._pending += chunk
         line = _parse(self._pending[:end])
         del self._pending[: end + 1]
-        if not isinstance(line, dict) or "type" not in line:
-            raise unreadable("a line has no type")
-        if line["type"] == "error":
+        if isinstance(line, dict) and line.get("type") == "error":
             raise error_in(line) or unreadable("an error has no code")
+        if not isinstance(line, dict) or key not in line:
+            raise unreadable(f"a line has no {key}")
         return line
 
 

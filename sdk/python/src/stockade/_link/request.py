@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from typing import Any
 from urllib.parse import quote
 
@@ -54,6 +55,8 @@ def _escape(value: object) -> str:
         return str(value).lower()
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
+    if isinstance(value, datetime):
+        value = value.astimezone(timezone.utc).isoformat()
     try:
         exact = value if isinstance(value, bytes) else str(value).encode(errors="surrogateescape")
     except UnicodeError as error:

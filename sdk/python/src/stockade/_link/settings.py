@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._errors import invalid
+from .trace import TraceSource, current_traceparent
 
 DEFAULT_RETRIES = 3
 
@@ -17,10 +18,12 @@ class Settings:
     """A URL, or the local server's data directory."""
     api_key: str | None = field(repr=False)
     retries: int
+    traceparent: TraceSource = field(hash=False)
 
     def environment(self) -> dict[str, str]:
         """For a `stockade` command that is to reach the same server. To it, empty means unset."""
         variables = {**os.environ, "STOCKADE_API_KEY": self.api_key or ""}
+        variables["TRACEPARENT"] = current_traceparent(self.traceparent) or ""
         if isinstance(self.server, str):
             return {**variables, "STOCKADE_URL": self.server}
         return {**variables, "STOCKADE_URL": "", "STOCKADE_DATA_DIR": str(self.server)}
@@ -31,6 +34,7 @@ def settle(
     api_key: str | None = None,
     data_dir: str | os.PathLike[str] | None = None,
     retries: int = DEFAULT_RETRIES,
+    traceparent: TraceSource = None,
 ) -> Settings:
     if url and data_dir:
         raise invalid("both `url` and `data_dir` are given", "`data_dir` names a local server")
@@ -40,9 +44,9 @@ def settle(
     if not (key.isascii() and key.isprintable()):
         raise invalid("the API key is not a key", "it starts with `stk_`")
     if not data_dir and (url := url or os.environ.get("STOCKADE_URL")):
-        return Settings(url.strip(), key or None, retries)
+        return Settings(url.strip(), key or None, retries, traceparent)
     folder = data_dir or os.environ.get("STOCKADE_DATA_DIR") or _default_data_dir()
-    return Settings(Path(folder).absolute(), key or None, retries)
+    return Settings(Path(folder).absolute(), key or None, retries, traceparent)
 
 
 def _default_data_dir() -> Path:

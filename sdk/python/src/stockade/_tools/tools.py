@@ -18,7 +18,14 @@ from .tool import Tool
 Mode = TypeVar("Mode", default=Blocking)
 
 _ALL = {tool.run.__name__: tool for tool in commands.TOOLS + files.TOOLS}
-_FATAL = ("unreachable", "unauthenticated", "sandbox_not_found", "cli_not_installed", "cli_failed")
+_FATAL = (
+    "unreachable",
+    "unauthenticated",
+    "sandbox_not_found",
+    "budget_exceeded",
+    "cli_not_installed",
+    "cli_failed",
+)
 """No other call that a model could make would get past these."""
 
 

@@ -1,6 +1,7 @@
 """What the calls of `stockade` take and give. Fields are named as in the REST API."""
 
 from ._access import Approval, Explanation, IdentityToken, IssuedKey, Key, NamedPolicy, Secret
+from ._audit import AuditRecord, Receipt
 from ._commands import (
     Denial,
     Event,
@@ -47,15 +48,34 @@ from ._options import (
 )
 from ._sandboxes import Expiring, Restored, SandboxInfo, SignedUrl, Snapshot, Volume
 from ._templates import BuildLog, BuildStep, Pruned, PullProgress, Template, TemplateEvent
+from ._usage import (
+    Budget,
+    BudgetLimits,
+    BudgetScope,
+    BudgetUse,
+    CostGroup,
+    CostReport,
+    FinishedTask,
+    SandboxUsage,
+    Tokens,
+    Usage,
+)
 
 __all__ = [
     "Approval",
+    "AuditRecord",
+    "Budget",
+    "BudgetLimits",
+    "BudgetScope",
+    "BudgetUse",
     "BuildLog",
     "BuildStep",
     "ChangedFile",
     "Command",
     "CommandOptions",
     "Content",
+    "CostGroup",
+    "CostReport",
     "Denial",
     "Event",
     "ExecOptions",
@@ -64,6 +84,7 @@ __all__ = [
     "FileChange",
     "FileEntry",
     "FileVersion",
+    "FinishedTask",
     "IdentityToken",
     "IssuedKey",
     "Key",
@@ -84,6 +105,7 @@ __all__ = [
     "PullProgress",
     "Quotas",
     "Raised",
+    "Receipt",
     "Restored",
     "Result",
     "Review",
@@ -91,6 +113,7 @@ __all__ = [
     "RunOptions",
     "SandboxInfo",
     "SandboxOptions",
+    "SandboxUsage",
     "Secret",
     "SignedUrl",
     "Skipped",
@@ -102,8 +125,10 @@ __all__ = [
     "TerminalSize",
     "Tier",
     "Tip",
+    "Tokens",
     "ToolResult",
     "Upload",
+    "Usage",
     "Volume",
     "VolumeMount",
 ]

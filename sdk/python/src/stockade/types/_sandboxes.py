@@ -39,6 +39,8 @@ class SandboxInfo:
     retention_s: int | None = None
     expires_at: datetime | None = None
     failure: str | None = None
+    budget_reached: str | None = None
+    """Which budget stopped it, in words."""
 
 
 @dataclass(frozen=True, kw_only=True)
