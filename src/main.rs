@@ -9,6 +9,7 @@ mod each;
 mod making;
 mod options;
 mod own_files;
+mod period;
 mod policy_options;
 mod print;
 mod progress;
@@ -18,6 +19,7 @@ mod review;
 #[cfg(feature = "server")]
 mod scratch;
 mod stdio;
+mod verifying;
 
 use std::process::ExitCode;
 

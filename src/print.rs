@@ -7,9 +7,14 @@ use serde::Serialize;
 use stockade_api::{Error, Result};
 
 pub fn line(text: impl std::fmt::Display) -> Result<()> {
+    is_taken(text).map(drop)
+}
+
+/// Prints a line, and says whether anyone still reads.
+pub fn is_taken(text: impl std::fmt::Display) -> Result<bool> {
     match writeln!(io::stdout().lock(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(cannot_write(&error)),
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 
@@ -56,12 +61,24 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 }
 
 pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
-    let rows: Vec<[String; N]> = [heading.map(String::from)].into_iter().chain(rows).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    grid([heading.map(String::from)].into_iter().chain(rows).map(Vec::from))
+}
+
+/// A table whose first row is its heading. Whatever a cell holds stays text.
+pub fn grid(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
+    let rows: Vec<Vec<String>> = rows.into_iter().map(|row| row.iter().map(|cell| inert(cell)).collect()).collect();
+    let width =
+        |at: usize| rows.iter().filter_map(|row| row.get(at)).map(|cell| cell.chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     rows.iter().try_for_each(|row| {
-        line(row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end())
+        line(row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>().trim_end())
     })
+}
+
+/// Small amounts keep two digits that tell.
+pub fn usd(amount: f64) -> String {
+    let digits = if amount > 0.0 { (1.0 - amount.log10().floor()).clamp(2.0, 8.0) } else { 2.0 };
+    format!("${amount:.0$}", digits as usize)
 }
 
 /// A short length of time, such as `5m`.
@@ -71,6 +88,16 @@ pub fn between(from: Timestamp, to: Timestamp) -> String {
         seconds @ 120..7200 => format!("{}m", seconds / 60),
         seconds @ 7200..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86400),
+    }
+}
+
+/// The same with a decimal, for a sum.
+pub fn seconds(seconds: f64) -> String {
+    match seconds {
+        ..1.0 => format!("{seconds:.2}s"),
+        ..120.0 => format!("{seconds:.1}s"),
+        ..7200.0 => format!("{:.1}m", seconds / 60.0),
+        _ => format!("{:.1}h", seconds / 3600.0),
     }
 }
 

@@ -25,18 +25,20 @@ impl Args {
             return Err(Error::invalid("an archive is not for a terminal", "name a file, or redirect the output"));
         }
         let archive = connect::client()?.export(&self.id).await?;
-        let Some(file) = file else { return stdio::print_all(archive).await.map(|()| ExitCode::SUCCESS) };
-        if file.metadata().is_ok_and(|found| !found.is_file()) {
-            return Err(Error::invalid(
-                format!("{} is not a file", file.display()),
-                "name a file, or redirect the output",
-            ));
-        }
-        let (progress, mut signals) = (Progress::default(), listen().map_err(Error::internal)?);
-        tokio::select! {
-            saved = progress::show(&progress, save(archive, &file, &progress)) => saved.map(|()| ExitCode::SUCCESS),
-            Some(signal) = signals.next() => Ok(killed_by(signal)),
-        }
+        deliver(archive, file).await
+    }
+}
+
+/// To the file, or else to standard output.
+pub async fn deliver(archive: Reply, file: Option<PathBuf>) -> Result<ExitCode> {
+    let Some(file) = file else { return stdio::print_all(archive).await.map(|()| ExitCode::SUCCESS) };
+    if file.metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(Error::invalid(format!("{} is not a file", file.display()), "name a file, or redirect the output"));
+    }
+    let (progress, mut signals) = (Progress::default(), listen().map_err(Error::internal)?);
+    tokio::select! {
+        saved = progress::show(&progress, save(archive, &file, &progress)) => saved.map(|()| ExitCode::SUCCESS),
+        Some(signal) = signals.next() => Ok(killed_by(signal)),
     }
 }
 

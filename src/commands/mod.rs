@@ -2,12 +2,16 @@ mod agent;
 mod approvals;
 mod approve;
 mod attach;
+mod audit;
 #[cfg(feature = "server")]
 mod bench;
+mod budget;
 mod code;
 mod completions;
+mod cost;
 mod cp;
 mod create;
+mod dashboard;
 mod deny;
 mod dial;
 mod diff;
@@ -32,6 +36,7 @@ mod policy;
 mod promote;
 mod prune;
 mod ps;
+mod receipt;
 mod rm;
 mod run;
 mod secret;
@@ -43,9 +48,11 @@ mod ssh_config;
 mod ssh_proxy;
 mod state;
 mod stdin;
+mod task;
 mod template;
 mod upload;
 mod url;
+mod usage;
 mod volume;
 mod wait;
 
@@ -135,6 +142,22 @@ pub enum Command {
     Deny(deny::Args),
     /// Print a short-lived signed token that names a sandbox
     Identity(identity::Args),
+    /// Read, follow, export and verify the audit log
+    Audit(audit::Args),
+    /// Get or verify a signed statement of what a sandbox or a task did
+    Receipt(receipt::Args),
+    /// Show what sandboxes have used
+    Usage(usage::Args),
+    /// Show what that has cost, by project, task or label
+    Cost(cost::Args),
+    /// Record how a task ended
+    #[command(subcommand)]
+    Task(task::Args),
+    /// Bound what a sandbox, a task or a project may use
+    #[command(subcommand)]
+    Budget(budget::Args),
+    /// Open the dashboard in a browser, signed in
+    Dashboard(dashboard::Args),
     /// Make, list and revoke API keys
     #[command(subcommand)]
     Key(key::Args),
@@ -211,6 +234,13 @@ impl Command {
             Self::Approve(args) => as_client(args.execute()).map(success),
             Self::Deny(args) => as_client(args.execute()).map(success),
             Self::Identity(args) => as_client(args.execute()).map(success),
+            Self::Audit(args) => as_client(args.execute()),
+            Self::Receipt(args) => as_client(args.execute()),
+            Self::Usage(args) => as_client(args.execute()).map(success),
+            Self::Cost(args) => as_client(args.execute()).map(success),
+            Self::Task(args) => as_client(args.execute()).map(success),
+            Self::Budget(args) => as_client(args.execute()).map(success),
+            Self::Dashboard(args) => as_client(args.execute()).map(success),
             Self::Key(args) => as_client(args.execute()).map(success),
             #[cfg(feature = "server")]
             Self::Serve(args) => args.execute().map(success),

@@ -3,6 +3,7 @@
 
 mod bridge;
 mod copy;
+mod evidence;
 mod files;
 mod keeping;
 mod lines;

@@ -76,7 +76,7 @@ impl Client {
         self.post(&path, &Approve { scope }).await?.discard().await
     }
 
-    async fn put<T: DeserializeOwned>(&self, path: &str, request: &impl Serialize) -> Result<T> {
+    pub(crate) async fn put<T: DeserializeOwned>(&self, path: &str, request: &impl Serialize) -> Result<T> {
         self.0.send(Method::PUT, path, Body::json(request)?).await?.json().await
     }
 }

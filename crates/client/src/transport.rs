@@ -40,6 +40,8 @@ pub struct Transport {
     authority: String,
     prefix: String,
     authorization: Option<HeaderValue>,
+    /// The trace that this program was started in.
+    traceparent: Option<HeaderValue>,
     idle: Mutex<Vec<(Connection, Instant)>>,
     has_connected: AtomicBool,
 }
@@ -110,6 +112,7 @@ impl Transport {
             authority: authority.into(),
             prefix: format!("{path}{PREFIX}"),
             authorization,
+            traceparent: std::env::var("TRACEPARENT").ok().and_then(|text| text.try_into().ok()),
             idle: Mutex::default(),
             has_connected: false.into(),
         })
@@ -159,6 +162,9 @@ impl Transport {
         let mut request = request.header(HOST, &self.authority).header(CONTENT_TYPE, kind);
         if let Some(authorization) = &self.authorization {
             request = request.header(AUTHORIZATION, authorization);
+        }
+        if let Some(traceparent) = &self.traceparent {
+            request = request.header("traceparent", traceparent);
         }
         let request = request.body(body).map_err(|error| Error::invalid(error.to_string(), "check the arguments"))?;
         let mut connection = self.connection().await?;

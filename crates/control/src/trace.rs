@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stockade_api::{Name, SandboxId};
 
+use crate::Caller;
 use crate::operation::Operation;
-use crate::{Caller, time_now};
 
 #[derive(Clone, Debug)]
 pub struct Trace {
@@ -74,7 +74,7 @@ impl Operation {
             sandbox: intent.sandbox.clone(),
             outcome: outcome.into(),
             is_error,
-            ended_at: time_now(),
+            ended_at: Timestamp::now(),
             took: self.began.elapsed(),
         })
     }

@@ -63,7 +63,7 @@ impl Session {
         }
     }
 
-    /// Gives the sandbox if it is kept because it awaits review. A named one is kept anyway.
+    /// Gives the sandbox if it is kept because it awaits review, or a budget has stopped it. A named one is kept anyway.
     pub async fn close(&self) -> Result<Option<SandboxId>> {
         let mut state = self.state.lock().await;
         state.is_closed = true;
@@ -86,6 +86,9 @@ impl Session {
             if self.client.get(id).await?.awaits_review {
                 return Ok(true);
             }
+        }
+        if self.client.get(id).await?.budget_reached.is_some() {
+            return Ok(true);
         }
         self.client.delete(id).await.map(|()| false)
     }

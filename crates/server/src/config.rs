@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use stockade_api::units::{parse_bytes, parse_duration, parse_mib};
-use stockade_api::{Error, Limits, LimitsRequest, Result};
+use stockade_api::{Error, Limits, LimitsRequest, Rates, Result};
 use stockade_policy::Host;
 use tracing::Level;
 
@@ -37,6 +37,9 @@ pub struct Config {
     pub images: Images,
     pub gpus: Gpus,
     pub e2b: E2b,
+    pub audit: Audit,
+    pub telemetry: Telemetry,
+    pub rates: Rates,
     #[serde(deserialize_with = "domain")]
     pub domain: Domain,
     #[serde(deserialize_with = "duration")]
@@ -109,6 +112,28 @@ pub struct E2b {
     pub templates: BTreeMap<String, String>,
 }
 
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audit {
+    #[serde(deserialize_with = "bytes")]
+    pub rotate_at: u64,
+    pub signing_key: Option<PathBuf>,
+    pub webhook: Webhook,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Telemetry {
+    pub endpoint: Option<String>,
+    pub headers: BTreeMap<String, String>,
+}
+
+impl Default for Audit {
+    fn default() -> Self {
+        Self { rotate_at: 64 << 20, signing_key: None, webhook: Webhook::default() }
+    }
+}
+
 impl Default for Gpus {
     fn default() -> Self {
         Self { devices: Vec::new(), spec_dirs: vec!["/etc/cdi".into(), "/var/run/cdi".into()] }
@@ -178,6 +203,9 @@ impl Default for Config {
             images: Images::default(),
             gpus: Gpus::default(),
             e2b: E2b::default(),
+            audit: Audit::default(),
+            telemetry: Telemetry::default(),
+            rates: Rates::default(),
             domain: Domain::default(),
             port_wait: Duration::from_secs(5),
             process_output_bytes: 64 << 20,
@@ -215,6 +243,7 @@ impl Config {
                     tls_cert: beside(config.tls_cert),
                     tls_key: beside(config.tls_key),
                     sealing_key: beside(config.sealing_key),
+                    audit: Audit { signing_key: beside(config.audit.signing_key), ..config.audit },
                     upstream_ca: beside(config.upstream_ca),
                     gpus: Gpus {
                         spec_dirs: config.gpus.spec_dirs.into_iter().map(Some).flat_map(beside).collect(),

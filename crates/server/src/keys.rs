@@ -2,20 +2,31 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use stockade_api::{Error, Result, random_hex};
 use stockade_worker::Authority;
 
 const SEALING_KEY: &str = "sealing.key";
+const SIGNING_KEY: &str = "signing.key";
 const AUTHORITY: &str = "egress-ca.pem";
 
-/// It encrypts secrets. One that the operator names is never made here, so that a missing mount is noticed.
+/// It encrypts secrets.
 pub fn sealing_key(data_dir: &Path, named: Option<&Path>) -> Result<[u8; 32]> {
-    let path = named.map_or_else(|| data_dir.join(SEALING_KEY), Into::into);
+    random_key(data_dir.join(SEALING_KEY), named, "sealing", "set the secrets again")
+}
+
+/// It signs the audit log and receipts.
+pub fn signing_key(data_dir: &Path, named: Option<&Path>) -> Result<[u8; 32]> {
+    random_key(data_dir.join(SIGNING_KEY), named, "signing", "move the files of `audit/` away")
+}
+
+/// One that the operator names is never made here, so that a missing mount is noticed.
+fn random_key(own: PathBuf, named: Option<&Path>, what: &str, then: &str) -> Result<[u8; 32]> {
+    let path = named.map_or(own, Into::into);
     let unusable = |why: &dyn std::fmt::Display| {
-        let hint = "restore it, or write a new one with `openssl rand -hex 32` and set the secrets again";
-        Error::invalid(format!("cannot use {} as the sealing key: {why}", path.display()), hint)
+        let hint = format!("restore it, or write a new one with `openssl rand -hex 32` and {then}");
+        Error::invalid(format!("cannot use {} as the {what} key: {why}", path.display()), hint)
     };
     let text = match named {
         Some(path) => fs::read(path).map_err(|error| unusable(&error))?,

@@ -1,16 +1,20 @@
 //! The server: front doors that only translate, over `control`. Internal.
 #![forbid(unsafe_code)]
 
+mod audit_webhook;
 mod config;
+mod dashboard;
 mod data_dir;
 mod e2b;
 mod keys;
 mod listen;
 mod mcp;
+mod metrics;
 mod outside;
 mod port;
 mod preview;
 mod rest;
+mod telemetry;
 mod webhook;
 
 use std::net::SocketAddr;
@@ -21,6 +25,7 @@ use std::time::Duration;
 pub use config::Pin;
 use config::{Config, LogFormat};
 use data_dir::DataDir;
+use futures_util::future::OptionFuture;
 use listen::Connections;
 pub use outside::is_network_variable;
 use port::Port;
@@ -28,14 +33,18 @@ pub use preview::Domain;
 use preview::Previews;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stockade_api::{ApiKey, Code, Error, Result};
-use stockade_control::{Control, Issuer};
+use stockade_control::{AuditSettings, Control, Issuer};
 use stockade_store::Store;
 use stockade_worker::LocalWorker;
 pub use stockade_worker::{Authority, Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend, spawner_main};
+use telemetry::Telemetry;
 use tokio::signal::unix::{SignalKind, signal};
 use webhook::Webhook;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 7700);
+
+/// How long a server that is ending waits for its collector and its audit webhook.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 /// Each of these that is given wins over the configuration file.
 pub struct Options {
@@ -77,7 +86,8 @@ pub async fn serve(options: Options) -> Result<()> {
     let data_dir = DataDir::claim(&options.data_dir, options.on_demand)?;
     // A token that is asked for before the port is settled must not open another.
     let settled_port = Arc::new(OnceLock::new());
-    let control = start_control(data_dir.path(), &config, &options, issuer(&config, settled_port.clone())).await?;
+    let (control, outgoing) =
+        start_control(data_dir.path(), &config, &options, issuer(&config, settled_port.clone())).await?;
     let (port, listener) = Port::new(data_dir.path(), tls);
     let domain = options.domain.clone().unwrap_or_else(|| config.domain.clone());
     let previews = Arc::new(Previews {
@@ -88,7 +98,9 @@ pub async fn serve(options: Options) -> Result<()> {
     });
     let e2b = e2b::Routers::new(previews.clone(), config.max_json_bytes);
     let mcp = Arc::new(mcp::Sessions::new(control.clone(), data_dir.path(), config.max_json_bytes));
-    let rest = rest::router(control.clone(), previews.clone(), config.max_json_bytes).merge(mcp.router());
+    let rest = rest::router(control.clone(), previews.clone(), config.max_json_bytes)
+        .merge(mcp.router())
+        .merge(dashboard::router(control.clone(), port.clone()));
     let connections = Connections::new(rest, e2b, previews);
     let served = async {
         let url =
@@ -113,10 +125,26 @@ pub async fn serve(options: Options) -> Result<()> {
     let served = served.await;
     connections.close().await;
     control.shut_down().await;
+    let _ = tokio::time::timeout(LAST_WORDS, outgoing.flush()).await;
     tracing::info!("stopped");
     // Threads may still be at work, so the lock lasts until the process ends.
     std::mem::forget(data_dir);
     served
+}
+
+/// What the server sends elsewhere in the background.
+struct Outgoing {
+    telemetry: Option<Telemetry>,
+    delivery: Option<audit_webhook::Delivery>,
+}
+
+impl Outgoing {
+    async fn flush(self) {
+        tokio::join!(
+            OptionFuture::from(self.telemetry.map(Telemetry::flush)),
+            OptionFuture::from(self.delivery.map(|it| it.flush()))
+        );
+    }
 }
 
 fn start_logging(config: &Config) {
@@ -139,8 +167,16 @@ fn issuer(config: &Config, port: Arc<OnceLock<Arc<Port>>>) -> Issuer {
     })
 }
 
-async fn start_control(data_dir: &Path, config: &Config, options: &Options, issuer: Issuer) -> Result<Control> {
-    let (outside, webhook) = (Arc::new(outside::configure(config, options)?), Webhook::configure(&config.webhook)?);
+async fn start_control(
+    data_dir: &Path,
+    config: &Config,
+    options: &Options,
+    issuer: Issuer,
+) -> Result<(Control, Outgoing)> {
+    let (outside, webhook) =
+        (Arc::new(outside::configure(config, options)?), Webhook::configure(&config.webhook, "webhook")?);
+    let audit_webhook = Webhook::configure(&config.audit.webhook, "audit.webhook")?;
+    let (telemetry, spans) = Telemetry::start(&config.telemetry, outside.clone())?.unzip();
     let (store, sealing_key) = (Store::open(data_dir)?, keys::sealing_key(data_dir, config.sealing_key.as_deref())?);
     let worker = stockade_worker::Settings {
         pool: options.pool.unwrap_or(config.pool).min(config.max_sandboxes),
@@ -169,13 +205,21 @@ async fn start_control(data_dir: &Path, config: &Config, options: &Options, issu
         webhook_key: webhook.as_ref().map(|webhook| webhook.key.clone()),
         issuer,
         image_cache_bytes: config.images.cache_bytes,
+        audit: AuditSettings {
+            dir: data_dir.join("audit"),
+            signing_key: keys::signing_key(data_dir, config.audit.signing_key.as_deref())?,
+            rotate_at: config.audit.rotate_at,
+        },
+        rates: config.rates.clone(),
+        spans,
     };
     let worker = Arc::new(LocalWorker::open(data_dir, worker)?);
     let control = Control::start(store, worker, settings, &sealing_key).await?;
     if let Some(webhook) = webhook {
-        webhook.start(control.clone(), outside).await?;
+        webhook.start(control.clone(), outside.clone()).await?;
     }
-    Ok(control)
+    let delivery = audit_webhook.map(|webhook| audit_webhook::start(webhook, control.clone(), outside));
+    Ok((control, Outgoing { telemetry, delivery }))
 }
 
 /// Gives the server's URL. Opens no port while there is no key to guard it.

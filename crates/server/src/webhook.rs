@@ -23,26 +23,32 @@ pub struct Webhook {
     pub key: WebhookKey,
 }
 
+pub fn web_url(text: &str, what: &str, table: &str) -> Result<Uri> {
+    let is_web = |url: &Uri| {
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && !url.authority().is_none_or(|it| it.as_str().contains('@'))
+    };
+    text.parse().ok().filter(is_web).ok_or_else(|| {
+        let message = format!("{what} is not an http:// or https:// URL without credentials");
+        Error::invalid(message, format!("correct it under [{table}]"))
+    })
+}
+
 impl Webhook {
-    pub fn configure(config: &config::Webhook) -> Result<Option<Self>> {
-        let is_web = |url: &Uri| {
-            matches!(url.scheme_str(), Some("http" | "https"))
-                && !url.authority().is_none_or(|it| it.as_str().contains('@'))
-        };
-        let bad_url = || {
-            Error::invalid(
-                "the webhook's `url` is not an http:// or https:// URL without credentials",
-                "correct it under [webhook]",
-            )
-        };
-        let url = config.url.as_ref().map(|url| url.parse().ok().filter(is_web).ok_or_else(bad_url)).transpose()?;
+    /// `table` is where the configuration has it.
+    pub fn configure(config: &config::Webhook, table: &str) -> Result<Option<Self>> {
+        let url = config.url.as_ref().map(|url| web_url(url, "the webhook's `url`", table)).transpose()?;
+        if url.is_none() && config.secret.is_some() && table != "webhook" {
+            return Err(Error::invalid("the webhook has no `url`", format!("give one under [{table}]")));
+        }
+
         if url.is_none() && config.secret.is_none() {
             return Ok(None);
         }
         let key = config.secret.as_deref().and_then(WebhookKey::parse).ok_or_else(|| {
             Error::invalid(
                 "the webhook's `secret` is missing, or has under 16 bytes",
-                "make one with: echo whsec_$(openssl rand -base64 32)",
+                format!("make one for [{table}] with: echo whsec_$(openssl rand -base64 32)"),
             )
         })?;
         Ok(Some(Self { url, key }))
@@ -73,7 +79,6 @@ impl Webhook {
     }
 
     async fn deliver(&self, outside: &Outside, notice: &Notice) {
-        let Some(url) = &self.url else { return };
         let (id, time) = match notice {
             Notice::ApprovalRequested(approval) => (approval.id.clone(), approval.created_at),
             Notice::SandboxExpiring(it) => {
@@ -85,15 +90,17 @@ impl Webhook {
         let body = body.to_string();
         for delay in DELAYS {
             tokio::time::sleep(Duration::from_secs(delay)).await;
-            let mut request = Request::post(url).header("content-type", "application/json");
-            for (name, value) in HEADERS.into_iter().zip(self.key.sign(&id, body.as_bytes())) {
-                request = request.header(name, value);
-            }
-            let Ok(request) = request.body(body.clone().into()) else {
-                return;
-            };
-            let Err(error) = outside.request(request).await else { return };
+            let Err(error) = self.post(outside, &id, "application/json", body.clone().into()).await else { return };
             tracing::warn!(notice = id, %error, "cannot deliver to the webhook");
         }
+    }
+
+    pub async fn post(&self, outside: &Outside, id: &str, kind: &str, body: bytes::Bytes) -> std::io::Result<()> {
+        let Some(url) = &self.url else { return Ok(()) };
+        let mut request = Request::post(url).header("content-type", kind);
+        for (name, value) in HEADERS.into_iter().zip(self.key.sign(id, &body)) {
+            request = request.header(name, value);
+        }
+        outside.request(request.body(body).map_err(std::io::Error::other)?).await.map(drop)
     }
 }

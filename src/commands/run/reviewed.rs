@@ -29,6 +29,7 @@ pub async fn round(
     let id = id.as_str();
     let code = attach(&client, client.exec_stream(id, &command), manner).await;
     let is_done = match client.processes(id).await {
+        _ if code.as_ref().is_err_and(|error| error.code == stockade_api::Code::BudgetExceeded) => Ok(false),
         Ok(all) if all.iter().any(|it| it.outcome.is_none() && it.context.is_none()) => Ok(false),
         _ => decide(&client, id, &folder).await,
     };

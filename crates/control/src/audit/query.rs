@@ -141,6 +141,10 @@ impl Control {
         self.audit(Caller::webhook(), AuditQuery { after, follow: Some(true), ..AuditQuery::default() }).await
     }
 
+    pub async fn has_undelivered(&self) -> Result<bool> {
+        Ok(self.store.audit_delivered().await? < self.audit.extent().head.seq)
+    }
+
     pub async fn mark_delivered(&self, seq: u64) -> Result<()> {
         self.store.set_audit_delivered(seq).await
     }

@@ -26,7 +26,7 @@ impl FromRequestParts<Door> for Keyed {
     async fn from_request_parts(parts: &mut Parts, door: &Door) -> Reply<Self> {
         let caller = door.control.authenticate(Some(text(&parts.headers, KEY_HEADER).trim()), false).await?;
         door.previews.address()?;
-        Ok(Self(door.control.clone(), caller))
+        Ok(Self(door.control.clone(), caller.in_trace(crate::rest::extract::traceparent(&parts.headers))))
     }
 }
 

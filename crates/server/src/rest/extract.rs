@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 use futures_util::{StreamExt, stream};
 use serde::de::DeserializeOwned;
 use stockade_api::{Code, Error, parse_json};
-use stockade_control::{ByteStream, Caller, Control};
+use stockade_control::{ByteStream, Caller, Control, SESSION_PREFIX};
 
 use super::Door;
 use super::reply::{Failure, Reply};
@@ -27,8 +27,19 @@ impl FromRequestParts<Door> for Authenticated {
     async fn from_request_parts(parts: &mut Parts, door: &Door) -> Reply<Self> {
         let key = bearer(&parts.headers);
         let is_owner = parts.extensions.get::<Peer>().is_some_and(|peer| peer.is_owner);
-        Ok(Self(door.control.clone(), door.control.authenticate(key, is_owner).await?))
+        let caller = match key.filter(|key| key.starts_with(SESSION_PREFIX)) {
+            Some(token) => {
+                let caller = door.control.authenticate_session(token).await?;
+                crate::dashboard::require_part_of_page(&parts.method, parts.uri.path()).map(|()| caller)?
+            }
+            None => door.control.authenticate(key, is_owner).await?,
+        };
+        Ok(Self(door.control.clone(), caller.in_trace(traceparent(&parts.headers))))
     }
+}
+
+pub fn traceparent(headers: &axum::http::HeaderMap) -> Option<&str> {
+    headers.get("traceparent")?.to_str().ok()
 }
 
 /// Credentials of another kind give an empty key.

@@ -1,6 +1,7 @@
 use axum::Json;
+use axum::extract::State;
 use axum::http::StatusCode;
-use stockade_api::{CreateKey, IssuedKey, Key, Page};
+use stockade_api::{CreateKey, DashboardLink, IssuedKey, Key, Page};
 
 use super::extract::{Authenticated, Object, Path};
 use super::reply::Reply;
@@ -34,4 +35,18 @@ pub async fn list(Authenticated(control, caller): Authenticated) -> Reply<Json<P
 pub async fn delete(Authenticated(control, caller): Authenticated, Path(id): Path<String>) -> Reply<StatusCode> {
     control.delete_key(caller, id).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Get a link that signs a browser in to the dashboard. A server that has no TCP port opens one on loopback
+#[utoipa::path(
+    post, path = "/dashboard", operation_id = "dashboard_link",
+    responses((status = 200, description = "It is good once, for a minute", body = DashboardLink)),
+)]
+pub async fn dashboard(
+    Authenticated(control, caller): Authenticated,
+    State(door): State<super::Door>,
+) -> Reply<Json<DashboardLink>> {
+    let (ticket, expires_at) = control.dashboard_ticket(caller).await?;
+    let url = format!("{}{}#ticket={ticket}", door.previews.port.url_until(expires_at)?, crate::dashboard::PATH);
+    Ok(Json(DashboardLink { url, expires_at }))
 }

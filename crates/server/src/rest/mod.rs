@@ -1,6 +1,8 @@
 //! The REST front door.
 
 mod approvals;
+mod audit;
+mod budgets;
 mod exec;
 pub mod extract;
 mod files;
@@ -16,6 +18,7 @@ mod sandboxes;
 mod secrets;
 mod snapshots;
 mod templates;
+mod usage;
 mod volumes;
 mod workspaces;
 
@@ -103,12 +106,26 @@ pub fn router(control: Control, previews: Arc<Previews>, max_json_bytes: u64) ->
         .route("/run/stream", post(exec::run_stream))
         .route("/workspaces", post(workspaces::add_workspace))
         .route("/keys", post(keys::create).get(keys::list))
-        .route("/keys/{id}", delete(keys::delete));
+        .route("/keys/{id}", delete(keys::delete))
+        .route("/audit", get(audit::query))
+        .route("/audit/export", get(audit::export))
+        .route("/audit/key", get(audit::key))
+        .route("/audit/rotate", post(audit::rotate))
+        .route("/sandboxes/{id}/receipt", get(audit::sandbox_receipt))
+        .route("/tasks/{name}/receipt", get(audit::task_receipt))
+        .route("/tasks/{name}/finish", post(usage::finish))
+        .route("/sandboxes/{id}/usage", get(usage::get))
+        .route("/usage", get(usage::list))
+        .route("/cost", get(usage::cost))
+        .route("/budgets", get(budgets::list))
+        .route("/budgets/{scope}/{name}", put(budgets::set).delete(budgets::delete))
+        .route("/dashboard", post(keys::dashboard));
     Router::new()
         .nest(PREFIX, api)
         .route(identity::DISCOVERY, get(identity::discovery))
         .route(identity::KEYS, get(identity::keys))
         .route("/healthz", get(openapi::health))
+        .route("/metrics", get(usage::metrics))
         .route("/llms.txt", get(openapi::guide))
         .route("/openapi.json", get(openapi::document))
         .fallback(|uri: Uri| async move { no_route(Code::NotFound, format!("there is no route {:.200}", uri.path())) })

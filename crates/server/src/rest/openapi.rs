@@ -6,8 +6,8 @@ use stockade_api::{ErrorBody, PREFIX};
 use utoipa::OpenApi;
 
 use super::{
-    approvals, exec, files, identity, keys, policies, ports, processes, reviews, sandboxes, secrets, snapshots,
-    templates, volumes, workspaces,
+    approvals, audit, budgets, exec, files, identity, keys, policies, ports, processes, reviews, sandboxes, secrets,
+    snapshots, templates, usage, volumes, workspaces,
 };
 
 #[derive(OpenApi)]
@@ -91,8 +91,22 @@ use super::{
         keys::create,
         keys::list,
         keys::delete,
+        keys::dashboard,
+        audit::query,
+        audit::export,
+        audit::key,
+        audit::rotate,
+        audit::sandbox_receipt,
+        audit::task_receipt,
+        usage::get,
+        usage::list,
+        usage::cost,
+        usage::finish,
+        budgets::list,
+        budgets::set,
+        budgets::delete,
     ),
-    components(schemas(ErrorBody))
+    components(schemas(ErrorBody, stockade_api::BudgetScope))
 )]
 struct Api;
 
