@@ -56,7 +56,9 @@ impl History {
         }
         let mut entry = event.detail;
         entry.extend(outcome.map(|outcome| ("outcome".into(), outcome.into())));
-        let operation = event.operation.unwrap_or_default();
+        // A command that no request waits for ends in an operation of its own.
+        let is_of_process = matches!(kind, "exec" | "process");
+        let operation = event.target.clone().filter(|_| is_of_process).or(event.operation).unwrap_or_default();
         let list = match kind {
             "policy" => &mut self.policies,
             "exec" | "code" | "process" => &mut self.commands,
@@ -75,8 +77,15 @@ impl History {
             | "list_files" => return,
             _ => &mut self.events,
         };
-        if let Some(Value::Object(first)) = self.begun.remove(&operation).and_then(|at| list.get_mut(at)) {
-            return first.extend(entry);
+        if let Some(Value::Object(first)) = self.begun.get(&operation).and_then(|at| list.get_mut(*at)) {
+            if !is_of_process {
+                self.begun.remove(&operation);
+            }
+            // A quick command may end before it is recorded as detached.
+            if !first.contains_key("exit_code") {
+                first.extend(entry);
+            }
+            return;
         } else if list.len() >= MAX_ENTRIES {
             return self.omitted += u64::from(outcome.is_none());
         } else if outcome.is_none() && !operation.is_empty() {

@@ -1,6 +1,7 @@
 //! A data directory with its server, and ways to talk to it.
 
 mod clients;
+mod evidence;
 mod http;
 mod images;
 mod kernel;
@@ -15,6 +16,7 @@ use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 pub use clients::{E2B_CONFIG, NO_CLIENTS, client_test, clients};
+pub use evidence::{fingerprint, near};
 pub use http::Response;
 pub use kernel::{KernelObjects, is_alive, processes_with};
 pub use namespace::in_own_namespaces;

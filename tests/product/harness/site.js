@@ -35,7 +35,8 @@ async function serve(request, response) {
   if (pathname.startsWith("/private/") && !request.headers.authorization) {
     response.writeHead(401, { "www-authenticate": 'Basic realm="site"' }).end();
   } else if (file) {
-    const type = file.endsWith(".html") ? "text/html" : "application/octet-stream";
+    const other = file.startsWith("./streamed/") ? "text/event-stream" : "application/octet-stream";
+    const type = file.endsWith(".html") ? "text/html" : other;
     response.writeHead(200, { "content-type": type, "content-length": fs.statSync(file).size });
     fs.createReadStream(file).pipe(response);
   } else if (pathname === "/redirect") {

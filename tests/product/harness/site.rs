@@ -25,7 +25,7 @@ resolve = ["a.test=127.0.0.1", "b.test=127.0.0.1", "x.y.wild.test=127.0.0.1", "s
 
 const CERTIFICATES: &str = r#"
     make() { name=$1; shift; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj "/CN=$name" -keyout $name.key -out $name.pem "$@"; }
-    leaf="-addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:a.test,DNS:b.test,DNS:six.test,DNS:*.y.wild.test"
+    leaf="-addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:a.test,DNS:b.test,DNS:six.test,DNS:api.openai.com,DNS:*.y.wild.test"
     make ca -addext keyUsage=keyCertSign; make site -CA ca.pem -CAkey ca.key $leaf; make stranger $leaf"#;
 
 /// Python that opens a WebSocket with its argument as `Authorization`. It prints the status, the first frame, and how
