@@ -49,9 +49,12 @@ fn a_command_is_recorded_with_its_actor_policy_labels_use_and_output() {
     let stranger = stockade.key_header(&["--project", "q"]);
     let get = |path: &str| stockade.request_with(&stranger, "GET", path, "");
     assert_eq!(text(&get("/audit").body), "");
-    ["/audit?project=p", "/audit/export", "/cost?project=p"].map(|path| get(path).error(403, "forbidden"));
-    ["/audit?sandbox=ID", "/sandboxes/ID/receipt", "/sandboxes/ID/usage"]
-        .map(|path| get(&path.replace("ID", id.as_str().unwrap())).error(404, "sandbox_not_found"));
+    for path in ["/audit?project=p", "/audit/export", "/cost?project=p"] {
+        get(path).error(403, "forbidden");
+    }
+    for path in ["/audit?sandbox=ID", "/sandboxes/ID/receipt", "/sandboxes/ID/usage"] {
+        get(&path.replace("ID", id.as_str().unwrap())).error(404, "sandbox_not_found");
+    }
     get("/tasks/t/receipt").error(404, "task_not_found");
     stockade.request_with(&stranger, "POST", "/audit/rotate", "").error(403, "forbidden");
     stockade.request("GET", "/audit?last=99999", "").error(400, "invalid_request");
@@ -178,13 +181,11 @@ fn decisions_secret_use_and_approvals_are_recorded_and_no_secret_is() {
     in_own_namespaces(|| {
         let (stockade, _site) = Site::with_server("");
         stockade.set_secret("s", "stored7f3a9c", &["--host", "a.test", "--env", "S"]);
-        let policy = "commands = [{ match = 'id', action = 'ask' }]";
+        let policy = "commands = [{ match = 'id *', action = 'ask' }]";
         let id =
             stockade.create_under(policy, &["--secret", "s", "--env", "A=plain7f3a9c", "--label", "token=label7f3a9c"]);
-        stockade.sh(
-            &id,
-            r#"curl -s -H "Authorization: Bearer $S" "https://a.test/echo/stored7f3a9c?k=query7f3a9c"; curl b.test"#,
-        );
+        stockade
+            .sh(&id, r#"curl -s -H "Authorization: Bearer $S" "https://a.test/echo/stored7f3a9c?k=$A"; curl b.test"#);
         let command =
             ": own7f3a9c stored7f3a9c --password flag7f3a9c https://u:url7f3a9c@a.test ghp_7f3a9c0123456789abcdef";
         stockade.exec(&id, json!({ "command": command, "env": { "MY_TOKEN": "own7f3a9c" }, "stdin": "input7f3a9c" }));

@@ -52,8 +52,9 @@ fn tokens_stop_a_sandbox_and_so_does_a_model_that_has_no_rate() {
     in_own_namespaces(|| {
         let (stockade, site) = Site::with_server("[rates.models]\n'known*' = { input = 1000, output = 2000 }");
         let usage = json!({ "input_tokens": 400, "output_tokens": 100 });
-        ["known-1", "novel"]
-            .map(|model| stockade.put_reply(&format!("{model}/messages"), json!({ "model": model, "usage": usage })));
+        for model in ["known-1", "novel"] {
+            stockade.put_reply(&format!("{model}/messages"), json!({ "model": model, "usage": usage }));
+        }
         for (limit, model, says) in [
             ("tokens = 1200", "known-1", "`tokens` allows 1200, and 1500"),
             ("spend_usd = 1.5", "known-1", "1.8000 is spent"),
@@ -120,8 +121,9 @@ fn a_spend_limit_needs_a_rate_to_apply() {
     stockade.configure("pool = 0\nrates.gpu_hour = 0");
     assert!(stockade.refused(&["exec", &id, "--", "true"]).contains("no [rates]"));
     stockade.request("PUT", "/budgets/task/t", r#"{"spend_usd": 1}"#).error(400, "unenforceable_limit");
-    ["{}", r#"{"spend_usd": -1}"#]
-        .map(|body| stockade.request("PUT", "/budgets/task/t", body).error(400, "invalid_limit"));
+    for body in ["{}", r#"{"spend_usd": -1}"#] {
+        stockade.request("PUT", "/budgets/task/t", body).error(400, "invalid_limit");
+    }
     stockade.end_server(Signal::TERM);
     stockade.configure("rates.gpu_hour = -1");
     assert!(stockade.refused(&["ls"]).contains("US dollars"));

@@ -134,6 +134,8 @@ fn traffic_and_the_tokens_of_plain_and_streamed_replies_are_counted() {
         stockade.stdout(&id, "curl -so large https://a.test/large; curl -s -T large https://a.test/page");
         stockade.ok(&["rm", &id]);
         let total = &stockade.records(&["--kind", "usage"])[0]["detail"];
-        ["sent_bytes", "received_bytes"].map(|key| near(&total[key], f64::from(1 << 20), 0.05));
+        for key in ["sent_bytes", "received_bytes"] {
+            near(&total[key], f64::from(1 << 20), 0.05);
+        }
     });
 }

@@ -11,7 +11,9 @@ fn metrics_pass_prometheus_own_parser_and_show_a_key_its_project_only() {
     need!(clients().is_some(), NO_CLIENTS);
     let stockade = Stockade::running();
     let id = stockade.create(&[]);
-    ["true", "true", "false"].map(|command| stockade.sh(&id, command));
+    for command in ["true", "true", "false"] {
+        stockade.sh(&id, command);
+    }
     stockade.usage(&id);
     std::fs::write(stockade.path("metrics"), stockade.request("GET", "//metrics", "").body).unwrap();
     let parse = "

@@ -139,6 +139,7 @@ impl Control {
 
     /// Counts a command that is about to start, and gives the record as it then is.
     pub(crate) async fn afford_command(&self, caller: &Caller, record: SandboxRecord) -> Result<SandboxRecord> {
+        let _timed = self.counts.time_evidence();
         let budgets = self.store.budgets_over((&record).into()).await?;
         self.require_within(&budgets)?;
         if !budgets.is_empty() && !caller.is_policy {

@@ -140,7 +140,10 @@ impl Control {
 
     async fn enter(&self, caller: &Caller, place: Place, job: &mut Job) -> Result<(Operation, SandboxRecord)> {
         let new = match place {
-            Place::Existing(reference) => return self.begin_on(reference, job.operation(caller)?).await,
+            Place::Existing(reference) => {
+                let _timed = self.counts.time_evidence();
+                return self.begin_on(reference, job.operation(caller)?).await;
+            }
             Place::New(new) => new,
         };
         let record = self.get_or_create(caller, *new, None, false).await?;

@@ -59,7 +59,7 @@ pub use exec::{Execution, Order};
 pub use files::Files;
 pub use identity::Issuer;
 pub use leases::{Door, HeaderRule, Leased, Reach, Renewal, Sample, Terms, Visitor};
-pub use metrics::{BUCKETS_S, Metrics, Timing};
+pub use metrics::{AuditMetrics, BUCKETS_S, Metrics, Timing};
 pub use ports::{Pass, Token};
 pub use processes::{ProcessRef, as_text};
 pub use secrets::UnboundSecret;

@@ -2,6 +2,7 @@
 
 mod e2b;
 mod egress;
+mod evidence;
 mod images;
 mod keeping;
 mod measures;
@@ -124,6 +125,12 @@ impl Args {
             Ok((woken, forks, keeping::workspace(server, workspace_files).await?))
         })
         .await?;
+        announce("evidence");
+        let records = (1_000_000 * self.transfer).div_ceil(1024);
+        let (overhead, verified) = with_server(0, async |server| {
+            Ok((evidence::overhead(server, self.runs).await?, evidence::verify(server, records).await?))
+        })
+        .await?;
         let mut timings = vec![
             Timing::at_most_times("time to interactive, no pool", cold, "bwrap", 3.0),
             Timing::at_most_times("time to interactive, warm pool", warm, "bwrap", 1.0),
@@ -142,6 +149,13 @@ impl Args {
             Timing::at_most_times("the same after scattered edits", scattered, "cp -a", 0.33),
             Timing::at_most_times(format!("diff of 10 edits in {workspace_files} files"), diff, "git status", 2.0),
             Timing::at_most_times("create from that workspace again", again, "git status", 3.0),
+            Timing::at_most_times("exec with evidence and metering", overhead, "less the time for those", 1.1),
+            Timing::at_most_times(
+                format!("verifying {records} records in {} MiB", evidence::VERIFIER_MIB),
+                verified,
+                "sha256sum",
+                10.0,
+            ),
         ];
         if e2b::has_sdk() {
             announce("E2B's SDK");

@@ -1,4 +1,4 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +27,11 @@ pub struct Summary {
 
 impl Samples {
     pub fn add(&mut self, began: Instant, failures: usize) {
-        self.milliseconds.push(began.elapsed().as_secs_f64() * 1000.0);
+        self.push(began.elapsed(), failures);
+    }
+
+    pub fn push(&mut self, took: Duration, failures: usize) {
+        self.milliseconds.push(took.as_secs_f64() * 1000.0);
         self.failures += failures;
     }
 

@@ -144,7 +144,11 @@ impl Stockade {
     /// Gives `program` the environment in which `stockade` finds this data directory and nothing else of the user's.
     pub fn program(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
-        command.env_remove("STOCKADE_URL").env_remove("STOCKADE_API_KEY").env("STOCKADE_DATA_DIR", self.data());
+        command
+            .env_remove("TRACEPARENT")
+            .env_remove("STOCKADE_URL")
+            .env_remove("STOCKADE_API_KEY")
+            .env("STOCKADE_DATA_DIR", self.data());
         command.env("XDG_CACHE_HOME", self.path("cache")).env("HOME", self.dir.path()).env_remove("XDG_CONFIG_HOME");
         // A server takes its proxy, its certificates and its mirrors from these.
         let is_of_machine = |name: &str| {
