@@ -189,6 +189,10 @@ fn decisions_secret_use_and_approvals_are_recorded_and_no_secret_is() {
         let command =
             ": own7f3a9c stored7f3a9c --password flag7f3a9c https://u:url7f3a9c@a.test ghp_7f3a9c0123456789abcdef";
         stockade.exec(&id, json!({ "command": command, "env": { "MY_TOKEN": "own7f3a9c" }, "stdin": "input7f3a9c" }));
+        stockade.exec(
+            &id,
+            json!({ "code": "api_key='cell7f3a9c'; token = 'spaced7f3a9c'; {\"secret\": \"json7f3a9c\"} and 0" }),
+        );
         stockade.request("PUT", &format!("/sandboxes/{id}/files?path=stored7f3a9c"), "file7f3a9c").expect(204);
         let mut held =
             stockade.lines("POST", &format!("/sandboxes/{id}/exec/stream"), r#"{"command": "id stored7f3a9c"}"#);

@@ -9,6 +9,8 @@ use utoipa::{IntoParams, ToSchema};
 use crate::{Limits, Name, SandboxId, State};
 
 pub const GIB: f64 = (1u64 << 30) as f64;
+/// In a sum, further names are counted as one, since a host may make them up.
+const MAX_MODELS: usize = 512;
 
 /// Stored as JSON too, so every field has a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -77,7 +79,10 @@ impl Usage {
         self.sent_bytes += more.sent_bytes;
         self.received_bytes += more.received_bytes;
         self.commands += more.commands;
-        more.tokens.iter().for_each(|(model, tokens)| self.tokens.entry(model.clone()).or_default().add(tokens));
+        for (model, tokens) in &more.tokens {
+            let has_room = self.tokens.len() < MAX_MODELS || self.tokens.contains_key(model);
+            self.tokens.entry(if has_room { model.clone() } else { "other".into() }).or_default().add(tokens);
+        }
     }
 
     pub fn all_tokens(&self) -> u64 {

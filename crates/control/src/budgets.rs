@@ -4,12 +4,15 @@ use serde_json::json;
 use stockade_api::{Budget, BudgetLimits, BudgetScope, BudgetSetter, BudgetUse, Code, Error, InProject, Name, OnIdle};
 use stockade_api::{Page, Result, SandboxId, State};
 use stockade_policy::Policy;
-use stockade_store::{BudgetKey, BudgetRecord, Measure, SandboxRecord};
+use stockade_store::{BudgetKey, BudgetRecord, Measure, SandboxRecord, now};
 
 use crate::lifecycle::to;
 use crate::locks::Held;
 use crate::operation::Operation;
 use crate::{Caller, Control};
+
+/// Beyond a budget, a sandbox is stopped again so long after its last request.
+const AWAKE_FOR_FILES_MS: i64 = 10_000;
 
 impl Control {
     /// In place of the last that the same kind of key set.
@@ -137,19 +140,25 @@ impl Control {
         self.require_within(&self.store.budgets_over(record.into()).await?)
     }
 
-    /// Counts a command that is about to start, and gives the record as it then is.
-    pub(crate) async fn afford_command(&self, caller: &Caller, record: SandboxRecord) -> Result<SandboxRecord> {
+    /// Counts a command that is about to start.
+    pub(crate) async fn afford_command(&self, caller: &Caller, record: &SandboxRecord) -> Result<()> {
         let _timed = self.counts.time_evidence();
-        let budgets = self.store.budgets_over((&record).into()).await?;
+        let budgets = self.store.budgets_over(record.into()).await?;
         self.require_within(&budgets)?;
         if !budgets.is_empty() && !caller.is_policy {
-            self.store.count_command((&record).into()).await?;
+            self.store.count_command(record.into()).await?;
         }
+        Ok(())
+    }
+
+    /// Wakes a sandbox for a command. A budget may have been reached while that waited.
+    pub(crate) async fn wake_for_work(&self, caller: &Caller, record: SandboxRecord) -> Result<SandboxRecord> {
+        let record = self.ensure_running_for(caller, record).await?;
         if record.settings.budget_reached.is_none() {
-            Ok(record)
-        } else {
-            self.lift_halt(&self.locks.hold(&record.id).await).await
+            return Ok(record);
         }
+        let lifted = self.lift_halt(&self.locks.hold(&record.id).await).await?;
+        self.ensure_running_for(caller, lifted).await
     }
 
     /// For a sandbox that is about to be given work. If it was woken only for its files, its start command has not run.
@@ -182,30 +191,43 @@ impl Control {
     pub(crate) async fn charge(&self, measures: Vec<(SandboxId, Option<Measure>)>) -> Result<()> {
         for (id, _) in self.store.meter(measures).await?.into_iter().filter(|(_, it)| self.require_within(it).is_err())
         {
-            let control = self.clone();
-            tokio::spawn(async move {
-                if let Err(error) = control.halt(&id).await {
+            let (control, is_new) = (self.clone(), self.halting.lock().insert(id.clone()));
+            let halt = async move {
+                if let Err(error) = control.halt(&control.locks.hold(&id).await).await {
                     tracing::error!(sandbox = id.as_str(), %error, "cannot stop a sandbox at its budget");
                 }
-            });
+                control.halting.lock().remove(&id);
+            };
+            is_new.then(|| tokio::spawn(halt));
         }
         Ok(())
     }
 
-    /// One that is marked already has been woken for its files, and runs nothing. One that is busy is tried again.
-    async fn halt(&self, id: &SandboxId) -> Result<()> {
-        let Some(held) = self.locks.try_hold(id) else { return Ok(()) };
-        let is_at_work = |it: &SandboxRecord| {
-            matches!(it.state, State::Running | State::Paused) && it.settings.budget_reached.is_none()
-        };
-        let Some(record) = self.store.sandbox(id.clone()).await?.filter(is_at_work) else { return Ok(()) };
+    /// Until its turn to be stopped has come, nothing more leaves it.
+    pub(crate) fn is_halting(&self, id: &SandboxId) -> bool {
+        self.halting.lock().contains(id)
+    }
+
+    /// Whether it has been woken for its files, and is being used for nothing else.
+    async fn serves_files(&self, record: &SandboxRecord) -> bool {
+        record.settings.budget_reached.is_some()
+            && (now() - (record.idle_at - record.idle_ms) < AWAKE_FOR_FILES_MS || self.worker.is_busy(&record.id).await)
+            && self.worker.processes(&record.id).await.is_ok_and(|all| all.iter().all(|it| it.outcome.is_some()))
+    }
+
+    async fn halt(&self, held: &Held<'_>) -> Result<()> {
+        let is_awake = |it: &SandboxRecord| matches!(it.state, State::Running | State::Paused);
+        let Some(record) = self.store.sandbox(held.id.clone()).await?.filter(is_awake) else { return Ok(()) };
         let Err(reached) = self.require_budget(&record).await else { return Ok(()) };
+        if self.serves_files(&record).await {
+            return Ok(());
+        }
         let operation = Operation::new(&Caller::system(record.project.clone()), "budget", State::Stopped)?;
-        let operation = self.begin(operation.on(id).with(json!({ "reason": reached.message }))).await?;
+        let operation = self.begin(operation.on(&held.id).with(json!({ "reason": reached.message }))).await?;
         let stop = async {
-            let mut stopped = self.change(&held, &record, to(State::Stopped, &record)).await?;
-            let noted = self.note_budget(&held, &mut stopped).await;
-            self.carry_out(&held, State::Stopped).await.and(noted)
+            let mut stopped = self.change(held, &record, to(State::Stopped, &record)).await?;
+            let noted = self.note_budget(held, &mut stopped).await;
+            self.carry_out(held, State::Stopped).await.and(noted)
         };
         self.conclude(operation, stop.await.map(drop)).await
     }
@@ -213,6 +235,9 @@ impl Control {
     /// The error for a command whose sandbox a budget has stopped, if that is so. With `keep`, it outlives its `run`.
     pub(crate) async fn explain_halt(&self, id: &SandboxId, keep: bool) -> Option<Error> {
         let held = self.locks.hold(id).await;
+        if self.is_halting(id) {
+            self.halt(&held).await.ok()?;
+        }
         let mut record = self.current(&held).await.ok().filter(|it| it.settings.budget_reached.is_some())?;
         record.settings.ephemeral &= !keep;
         let reached = self.note_budget(&held, &mut record).await.ok()??;

@@ -13,7 +13,8 @@ impl Control {
     /// Waits for an approval if one is needed, and gives the record as it then is. The caller's own ceiling counts
     /// too, whoever made the sandbox.
     pub(crate) async fn admit(&self, caller: &Caller, record: SandboxRecord, job: &Job) -> Result<SandboxRecord> {
-        self.afford_command(caller, self.permit(caller, record, job).await?).await
+        let record = self.permit(caller, record, job).await?;
+        self.afford_command(caller, &record).await.map(|()| record)
     }
 
     async fn permit(&self, caller: &Caller, record: SandboxRecord, job: &Job) -> Result<SandboxRecord> {

@@ -104,7 +104,7 @@ impl Control {
                     admitted = control.admit(&caller, record, &job) => admitted?,
                     _ = client_has_gone => return Err(client_gone()),
                 };
-                let record = control.ensure_running_for(&caller, record).await?;
+                let record = control.wake_for_work(&caller, record).await?;
                 let witness = control.witness(&id).await;
                 drop(control.start_job(record, job).await?);
                 operation.has_run = true;
@@ -197,11 +197,14 @@ impl Control {
             () = tell_of_approvals => None,
         };
         let mut is_kept = !is_run;
-        if let Some(Err(error)) = &mut result
-            && error.code == Code::SandboxNotRunning
-            && let Some(halted) = self.explain_halt(&id, is_run && !caller.is_policy).await
-        {
-            (*error, is_kept) = (halted, is_kept || !caller.is_policy);
+        // A program may fail for want of its network just before its sandbox is stopped.
+        let may_be_halted = match &result {
+            Some(Ok(Outcome { exit_code: 0, .. })) | None => false,
+            Some(Err(error)) if error.code == Code::SandboxNotRunning => true,
+            Some(_) => is_run || self.is_halting(&id),
+        };
+        if may_be_halted && let Some(halted) = self.explain_halt(&id, is_run && !caller.is_policy).await {
+            (result, is_kept) = (Some(Err(halted)), is_kept || !caller.is_policy);
         }
         self.finish_command(operation, witness, result.as_ref()).await;
         if !is_kept {
@@ -230,7 +233,7 @@ impl Control {
             admitted = self.admit(caller, record, &job) => admitted?,
             () = events.closed() => return Err(client_gone()),
         };
-        let record = self.ensure_running_for(caller, admitted).await?;
+        let record = self.wake_for_work(caller, admitted).await?;
         *witness = self.witness(&id).await;
         let (mut output, feeding) = tokio::select! {
             biased;

@@ -1,7 +1,8 @@
 //! Signed tokens that say which sandbox their holder is.
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::rsa::{KeyPair, KeySize};
@@ -38,7 +39,27 @@ fn public_key(key: &KeyPair) -> Value {
     json!({ "kty": "RSA", "use": "sig", "alg": "RS256", "kid": id, "n": n, "e": e })
 }
 
+const SHARED_FOR: Duration = Duration::from_secs(60);
+
+/// By sandbox and audience.
+#[derive(Default)]
+pub struct SharedIdentities(tokio::sync::Mutex<HashMap<(stockade_api::SandboxId, String), (Instant, String)>>);
+
 impl Control {
+    /// For each of a sandbox's requests. Were each signed anew, the sandbox could flood the audit log.
+    pub(crate) async fn shared_identity(&self, record: &SandboxRecord, audience: String) -> Result<String> {
+        let (mut recent, key) = (self.shared_identities.0.lock().await, (record.id.clone(), audience.clone()));
+        if let Some((_, token)) = recent.get(&key).filter(|(at, _)| at.elapsed() < SHARED_FOR) {
+            return Ok(token.clone());
+        }
+        let (caller, request) =
+            (Caller::visitor(record.project.clone(), "sandbox"), IdentityRequest { audience, ttl_s: None });
+        let token = self.sign_identity(caller, record.clone(), request).await?.token;
+        recent.retain(|_, (at, _)| at.elapsed() < SHARED_FOR);
+        recent.insert(key, (Instant::now(), token.clone()));
+        Ok(token)
+    }
+
     pub async fn identity(&self, caller: Caller, reference: String, request: IdentityRequest) -> Result<IdentityToken> {
         let record = self.store.resolve(caller.project.clone(), reference).await?;
         self.sign_identity(caller, record, request).await

@@ -119,6 +119,9 @@ pub struct Shared {
     gauges: metering::Gauges,
     counts: metrics::Counts,
     tickets: sessions::Tickets,
+    shared_identities: identity::SharedIdentities,
+    /// The sandboxes that are beyond a budget, and about to be stopped.
+    halting: parking_lot::Mutex<std::collections::HashSet<stockade_api::SandboxId>>,
     /// Held while a secret is read and replaced.
     sealing: tokio::sync::Mutex<()>,
     vault: vault::Vault,
@@ -181,6 +184,8 @@ impl Control {
             gauges: Default::default(),
             counts: Default::default(),
             tickets: Default::default(),
+            shared_identities: Default::default(),
+            halting: Default::default(),
             sealing: Default::default(),
             vault,
             identity_key,

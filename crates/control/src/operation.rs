@@ -14,6 +14,9 @@ use stockade_worker::ByteStream;
 use crate::trace::Trace;
 use crate::{Caller, Control};
 
+/// Of a request's variables. Each costs a search of its text.
+const MAX_HIDDEN: usize = 64;
+
 pub struct Operation {
     pub intent: Intent,
     pub began: Instant,
@@ -71,7 +74,10 @@ impl Operation {
     /// Keeps the values of those that seem to hold secrets out of its records.
     pub fn hiding<'a>(mut self, env: impl IntoIterator<Item = (&'a String, &'a String)>) -> Self {
         self.hidden.extend(
-            env.into_iter().filter(|(name, _)| stockade_evidence::names_a_secret(name)).map(|(_, it)| it.clone()),
+            env.into_iter()
+                .filter(|(name, _)| stockade_evidence::names_a_secret(name))
+                .map(|(_, it)| it.clone())
+                .take(MAX_HIDDEN),
         );
         self
     }

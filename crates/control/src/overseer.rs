@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use stockade_api::{IdentityRequest, IdentityToken, Name, Result, Tokens};
+use stockade_api::{Code, Error, IdentityRequest, IdentityToken, Name, Result, Tokens};
 use stockade_policy::Visit;
 use stockade_store::Measure;
 use stockade_worker::{Credential, NetworkEvent, Overseer, Owner, Question, Traffic};
@@ -42,6 +42,19 @@ impl Overseer for Control {
         if let Err(error) = self.store.add_visit(owner.sandbox.clone(), &visit).await {
             tracing::error!(%error, "cannot record what a sandbox did on the network");
         }
+    }
+
+    async fn may_send(&self, owner: &Owner) -> Result<()> {
+        if self.is_halting(&owner.sandbox) {
+            return Err(Error::new(
+                Code::BudgetExceeded,
+                "the sandbox has reached a budget",
+                "see `stockade budget ls`",
+            ));
+        }
+        self.audit
+            .require_sound()
+            .map_err(|error| Error { message: "the server cannot write its audit log".into(), ..error })
     }
 
     async fn attest(&self, owner: &Owner, event: NetworkEvent) -> Result<()> {

@@ -129,7 +129,8 @@ impl Control {
                 } else {
                     "retention"
                 };
-                let state = if self.holds_work(&record).await { State::Stopped } else { State::Deleted };
+                let is_halted = why == "timeout" && record.settings.budget_reached.is_some();
+                let state = if is_halted || self.holds_work(&record).await { State::Stopped } else { State::Deleted };
                 self.act_unasked(held, &record, why, Change { ends_at: None, lapses_at: None, ..to(state, &record) })
                     .await
             }

@@ -106,24 +106,27 @@ impl Journal {
 }
 
 impl Egress {
-    /// Comes before anything is sent. The error is the reason.
+    /// Comes before anything is sent, and says whether it had to wait. The error is the reason.
     pub(crate) async fn attest(
         &self,
         attempt: Attempt<'_>,
         verdict: &Verdict,
         secrets: Vec<Name>,
-    ) -> Result<(), String> {
-        let mut visit = attempt.visit(false);
-        let Some((kind, wait)) = self.journal.admit(&mut visit, &secrets) else { return Ok(()) };
-        if !wait.is_zero() {
+    ) -> Result<bool, String> {
+        let (overseer, mut visit) = (&self.around.overseer, attempt.visit(false));
+        let admitted = self.journal.admit(&mut visit, &secrets);
+        let wait = admitted.map(|(_, wait)| wait).filter(|wait| !wait.is_zero());
+        if let Some(wait) = wait {
             tokio::time::sleep(wait).await;
         }
-        let attested =
-            self.around.overseer.attest(&self.owner, NetworkEvent::Allowed { visit, rule: verdict.reason(), secrets });
-        attested
-            .await
-            .map(|()| self.journal.mark_seen(kind))
-            .map_err(|_| "the server cannot write its audit log".into())
+        overseer.may_send(&self.owner).await.map_err(|error| error.message)?;
+        if let Some((kind, _)) = admitted {
+            let attested =
+                overseer.attest(&self.owner, NetworkEvent::Allowed { visit, rule: verdict.reason(), secrets });
+            attested.await.map_err(|_| "the server cannot write its audit log")?;
+            self.journal.mark_seen(kind);
+        }
+        Ok(wait.is_some())
     }
 
     /// It is refused whether or not that can be recorded.

@@ -77,6 +77,9 @@ pub trait Overseer: Send + Sync {
     /// Called once for each kind of visit, up to a limit.
     async fn record(&self, owner: &Owner, visit: Visit);
 
+    /// Asked before each connection and request, so it must be quick.
+    async fn may_send(&self, owner: &Owner) -> Result<()>;
+
     /// What was allowed goes ahead only if this succeeds.
     async fn attest(&self, owner: &Owner, event: NetworkEvent) -> Result<()>;
 

@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 const MARK: &str = "[redacted]";
+/// As it stands in a word that is quoted for a shell.
+const QUOTED_QUOTE: &str = r"'\''";
 /// A shorter value would be found all over, and be given away by where.
 const SHORTEST: usize = 4;
 /// How well-known keys begin. At least 16 more characters follow.
@@ -37,26 +39,26 @@ fn is_of_word(it: char) -> bool {
 
 /// Hides the `known` values, and what looks like a secret by its form or by what stands before it.
 pub fn redact<'a>(text: &mut String, known: impl Iterator<Item = &'a str>) {
-    let mut hidden = likely(text);
-    for value in known.filter(|value| value.len() >= SHORTEST) {
-        let mut from = 0;
-        while let Some(at) = memchr::memmem::find(&text.as_bytes()[from..], value.as_bytes()) {
-            hidden.push(from + at..from + at + value.len());
-            from += at + 1;
+    let mut is_hidden = vec![false; text.len()];
+    likely(text).into_iter().for_each(|range| is_hidden[range].fill(true));
+    let forms = known
+        .filter(|value| value.len() >= SHORTEST)
+        .flat_map(|value| [Some(value.into()), value.contains('\'').then(|| value.replace('\'', QUOTED_QUOTE))]);
+    for value in forms.flatten() {
+        let (finder, mut from) = (memchr::memmem::Finder::new(&value), 0);
+        while let Some(at) = finder.find(&text.as_bytes()[from..]).map(|at| from + at) {
+            is_hidden[at..at + value.len()].fill(true);
+            from = at + value.len().div_ceil(4);
         }
     }
-    if hidden.is_empty() {
-        return;
+    if is_hidden.contains(&true) {
+        let parts = text.char_indices().map(|(at, it)| match is_hidden[at] {
+            false => &text[at..at + it.len_utf8()],
+            true if at > 0 && is_hidden[at - 1] => "",
+            true => MARK,
+        });
+        *text = parts.collect();
     }
-    hidden.sort_by_key(|range| range.start);
-    let (mut shown, mut done) = (String::new(), 0);
-    for range in hidden {
-        if range.start >= done {
-            shown.extend([&text[done..range.start], MARK]);
-        }
-        done = done.max(range.end);
-    }
-    *text = shown + &text[done..];
 }
 
 /// Only plain characters are hidden on a guess, so that no command can hide behind a name such as `token=`.
@@ -70,12 +72,16 @@ fn likely(text: &str) -> Vec<Range<usize>> {
         let (name, rest) = (&text[word.clone()], &text[word.end..]);
         let after = |joint: &str| {
             let value = rest.strip_prefix(joint)?;
-            Some(span(text.len() - value.strip_prefix(['"', '\'']).unwrap_or(value).len(), "+/=.~%@"))
+            let inside = value.strip_prefix(QUOTED_QUOTE).or(value.strip_prefix(['"', '\'']));
+            // With spaces before it, what is not quoted is likely to be code.
+            Some(span(text.len() - inside.or(Some(value).filter(|_| joint.len() < 3))?.len(), "+/=.~%@"))
         };
         let secret = if KEY_STARTS.iter().any(|start| name.strip_prefix(start).is_some_and(|rest| rest.len() >= 16)) {
             Some(span(word.start, if name.starts_with("eyJ") { "." } else { "" }))
         } else if names_a_secret(name) {
             after("=")
+                .or_else(|| after(" = "))
+                .or_else(|| after("\": "))
                 .or_else(|| after(": ").filter(|_| name.contains('-')))
                 .or_else(|| after(" ").filter(|_| name.starts_with("--")))
         } else if name == "Bearer" || name == "Basic" && text[..word.start].ends_with(": ") {

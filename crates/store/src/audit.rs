@@ -2,10 +2,13 @@
 
 use jiff::Timestamp;
 use rusqlite::{Row, Transaction, params};
-use stockade_api::{AuditEvent, Name, Result, SandboxId};
+use stockade_api::{AuditEvent, Code, Error, Name, Result, SandboxId};
 
 use crate::Store;
 use crate::rows::{all, count, execute, first, parsed_if_set, signed, to_json};
+
+/// Well below the longest line that readers of the log take.
+const MAX_EVENT: usize = 4 << 20;
 
 pub type Facts = serde_json::Map<String, serde_json::Value>;
 
@@ -38,7 +41,14 @@ pub(crate) fn queue(transaction: &Transaction, mut event: AuditEvent) -> rusqlit
         (event.task, event.model, event.policy_digest, event.template_digest) = context;
     }
     event.time = Timestamp::from_microsecond(Timestamp::now().as_microsecond()).unwrap_or_default();
-    execute(transaction, "INSERT INTO audit_queue (event) VALUES ($1)", [to_json(&event)?]).map(drop)
+    let text = to_json(&event)?;
+    if text.len() > MAX_EVENT {
+        let message =
+            format!("its `{}` record would be over the audit log's limit of {} MiB", event.kind, MAX_EVENT >> 20);
+        let refusal = Error::new(Code::TooLarge, message, "make the policy and its ceilings shorter");
+        return Err(rusqlite::Error::ToSqlConversionFailure(Box::new(refusal)));
+    }
+    execute(transaction, "INSERT INTO audit_queue (event) VALUES ($1)", [text]).map(drop)
 }
 
 impl Store {

@@ -66,6 +66,11 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Refused(error) => error,
+            Fault::Sql(rusqlite::Error::ToSqlConversionFailure(ref why))
+                if let Some(error) = why.downcast_ref::<Error>() =>
+            {
+                error.clone()
+            }
             Fault::Sql(error) if error.sqlite_error_code() == Some(ErrorCode::DiskFull) => {
                 Error::data_disk_full("the database cannot grow")
             }

@@ -13,7 +13,7 @@ use crate::{Account, BudgetRecord, Facts, Store, audit, budgets, now};
 
 /// How often an account that nothing changes is written: under a budget, while awake, and at rest.
 const DUE_MS: [i64; 3] = [900, 60_000, 24 * HOUR_MS];
-/// Further names are counted as one, since a host may make them up.
+/// Fewer than a sum has room for, so that one sandbox cannot fill its project's.
 const MAX_MODELS: usize = 64;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

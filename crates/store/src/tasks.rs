@@ -30,16 +30,17 @@ impl Store {
             let whose = [task.project.as_str(), task.name.as_str()];
             let sql = "SELECT 1 FROM accounts WHERE project = $1 AND task = $2 LIMIT 1";
             first(transaction, sql, whose, |_| Ok(()))?.ok_or_else(|| Error::task_not_found(&task.name))?;
-            let ([project, name], more) =
-                (whose, task.outside_usd - outside_usd(transaction, &task.project, Some(whose[1]))?);
-            let sql = "UPDATE budgets SET outside_usd = outside_usd + $1
-                WHERE project = $2 AND (scope = 'project' OR scope = 'task' AND name = $3)";
-            execute(transaction, sql, params![more, project, name])?;
+            let [project, name] = whose;
             let sql = "INSERT INTO tasks VALUES ($1, $2, $3, $4, $5)
                 ON CONFLICT (project, name) DO UPDATE SET outcome = $3, outside_usd = $4, finished_at = $5";
             let values =
                 params![project, name, task.outcome.as_str(), task.outside_usd, task.finished_at.as_millisecond()];
-            Ok(execute(transaction, sql, values).map(drop)?)
+            execute(transaction, sql, values)?;
+            // A running sum could be walked away from the truth by rounding.
+            let sql = "UPDATE budgets SET outside_usd = (SELECT SUM(t.outside_usd) FROM tasks t
+                WHERE t.project = $1 AND (budgets.scope = 'project' OR t.name = $2))
+                WHERE project = $1 AND (scope = 'project' OR scope = 'task' AND name = $2)";
+            Ok(execute(transaction, sql, whose).map(drop)?)
         })
         .await
     }

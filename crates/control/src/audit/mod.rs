@@ -6,6 +6,7 @@ mod query;
 mod receipts;
 mod redaction;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 pub use redaction::KnownSecrets;
-use stockade_api::{AuditKey, Code, Error, Result, random_hex};
+use stockade_api::{AuditKey, Code, Error, Name, Result, random_hex};
 use stockade_evidence::{Extent, Head, Log, Signer};
 use stockade_store::Store;
 use stockade_worker::ByteStream;
@@ -42,7 +43,8 @@ pub struct Audit {
     turn: tokio::sync::Mutex<Option<i64>>,
     extent: watch::Sender<Extent>,
     fault: Mutex<Option<Error>>,
-    scans: Semaphore,
+    /// By project, and for the administrator, so that nobody's reading holds up another's.
+    scans: Mutex<HashMap<Option<Name>, Arc<Semaphore>>>,
 }
 
 fn unusable(error: std::io::Error) -> Error {
@@ -58,7 +60,7 @@ impl Audit {
         let (signer, (seq, hash)) =
             (Arc::new(Signer::new(&settings.signing_key)?), store.audit_head(random_hex(32)?).await?);
         let log = Log::open(&settings.dir, signer.clone(), settings.rotate_at, Head { seq, hash }).map_err(unusable)?;
-        let (extent, scans) = (watch::Sender::new(log.extent()), Semaphore::new(SCANS_AT_ONCE));
+        let (extent, scans) = (watch::Sender::new(log.extent()), Mutex::default());
         Ok(Self { signer, log: Arc::new(log.into()), turn: None.into(), extent, fault: None.into(), scans })
     }
 

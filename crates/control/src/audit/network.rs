@@ -16,13 +16,10 @@ impl Control {
         happened: NetworkEvent,
     ) -> Result<()> {
         let (outcome, detail) = match happened {
-            NetworkEvent::Allowed { visit: Visit { host, port, method, path, .. }, rule, secrets } => {
-                self.audit.require_sound()?;
-                (
-                    Some("allowed"),
-                    json!({ "host": host, "port": port, "method": method, "path": path, "rule": rule, "secrets": secrets }),
-                )
-            }
+            NetworkEvent::Allowed { visit: Visit { host, port, method, path, .. }, rule, secrets } => (
+                Some("allowed"),
+                json!({ "host": host, "port": port, "method": method, "path": path, "rule": rule, "secrets": secrets }),
+            ),
             NetworkEvent::Refused(Denial { host, port, method, path, reason, .. }) => (
                 Some("refused"),
                 json!({ "host": host, "port": port, "method": method, "path": path, "reason": reason }),

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use stockade_api::{AuditQuery, Error, Name, Result};
 use stockade_evidence::{Extent, record_seq};
 use stockade_worker::ByteStream;
+use tokio::sync::{Semaphore, watch};
 
-use super::unusable;
+use super::{SCANS_AT_ONCE, unusable};
 use crate::{Caller, Control, blocking};
 
 const MAX_LAST: u32 = 10_000;
@@ -100,37 +101,39 @@ impl Control {
         query.project = caller.sees(query.project)?;
         let mut after = query.after.unwrap_or(0);
         if let Some(reference) = query.sandbox.take() {
-            let account = self.store.account(query.project.clone(), caller.project, reference).await?;
+            let account = self.store.account(query.project.clone(), caller.project.clone(), reference).await?;
             (query.sandbox, after) = (Some(account.sandbox.to_string()), after.max(account.after_seq));
         }
         let changes = (query.follow == Some(true)).then(|| self.audit.extent.subscribe());
         let (extent, filter) = (self.seal(false).await?, Arc::new(Filter::new(query)));
         if let Some(count) = filter.query.last {
             let (extent, filter) = (extent.clone(), filter.clone());
-            after = self.scanning(move || filter.before_last(&extent, after, count as usize)).await?;
+            after = self.scanning(&caller, move || filter.before_last(&extent, after, count as usize)).await?;
         }
         let control = self.clone();
-        let next =
-            move |(mut extent, after, mut changes): (Extent, u64, Option<tokio::sync::watch::Receiver<Extent>>)| {
-                let (control, filter) = (control.clone(), filter.clone());
-                async move {
-                    if after >= extent.head.seq {
-                        let Some(changes) = &mut changes else { return Ok(None) };
-                        extent = changes.wait_for(|it| it.head.seq > after).await.map_err(Error::internal)?.clone();
+        let next = move |(mut extent, after, mut changes): (Extent, u64, Option<watch::Receiver<Extent>>)| {
+            let (control, filter, caller) = (control.clone(), filter.clone(), caller.clone());
+            async move {
+                if after >= extent.head.seq {
+                    let Some(changes) = &mut changes else { return Ok(None) };
+                    extent = changes.wait_for(|it| it.head.seq > after).await.map_err(Error::internal)?.clone();
+                    if !caller.is_admin && control.store.keys().await?.iter().all(|key| key.id != caller.actor) {
+                        return Ok(None);
                     }
-                    control
-                        .scanning(move || {
-                            let mut lines = Vec::new();
-                            let reached =
-                                filter.scan(&extent, (after, extent.head.seq.min(after + PART.1)), |_, line| {
-                                    lines.extend([line, b"\n"].concat());
-                                    lines.len() >= PART.0
-                                })?;
-                            Ok(Some((Bytes::from(lines), (extent, reached, changes))))
-                        })
-                        .await
                 }
-            };
+                control
+                    .scanning(&caller, move || {
+                        let mut lines = Vec::new();
+                        let reached =
+                            filter.scan(&extent, (after, extent.head.seq.min(after + PART.1)), |_, line| {
+                                lines.extend([line, b"\n"].concat());
+                                lines.len() >= PART.0
+                            })?;
+                        Ok(Some((Bytes::from(lines), (extent, reached, changes))))
+                    })
+                    .await
+            }
+        };
         let parts = stream::try_unfold((extent, after, changes), next);
         Ok(parts.filter(|part| std::future::ready(!part.as_ref().is_ok_and(Bytes::is_empty))).boxed())
     }
@@ -151,12 +154,17 @@ impl Control {
 
     pub(super) async fn scanning<T: Send + 'static>(
         &self,
+        caller: &Caller,
         scan: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.to_the_end(async move |control| {
-            let _turn = control.audit.scans.acquire().await;
-            blocking(scan).await?
-        })
-        .await
+        let turns = self
+            .audit
+            .scans
+            .lock()
+            .entry(caller.sees(None)?)
+            .or_insert_with(|| Semaphore::new(SCANS_AT_ONCE).into())
+            .clone();
+        let turn = turns.acquire_owned().await;
+        blocking(move || (scan(), turn).0).await?
     }
 }

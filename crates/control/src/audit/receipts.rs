@@ -53,11 +53,11 @@ impl Control {
     /// The sandbox may be gone.
     pub async fn sandbox_receipt(&self, caller: Caller, reference: String) -> Result<Receipt> {
         let account = self.fresh_account(&caller, reference).await?;
-        self.receipt(json!({ "project": account.project }), vec![account]).await
+        self.receipt(&caller, json!({ "project": account.project }), vec![account]).await
     }
 
     pub async fn task_receipt(&self, caller: Caller, at: InProject, task: Name) -> Result<Receipt> {
-        let (project, mut accounts) = (Some(caller.within(at)?.project), Vec::new());
+        let (project, mut accounts) = (Some(caller.clone().within(at)?.project), Vec::new());
         let filter = AccountFilter { project: project.clone(), task: Some(task.clone()), hours_since: None };
         self.store
             .visit_accounts(filter, |account, _| accounts.extend((accounts.len() <= MAX_SANDBOXES).then_some(account)))
@@ -74,12 +74,12 @@ impl Control {
             *account = self.store.account(None, account.project.clone(), account.sandbox.to_string()).await?;
         }
         let finished = self.store.finished_tasks(project.clone(), Some(task.clone())).await?.pop();
-        self.receipt(json!({ "project": project, "task": task, "finished": finished }), accounts).await
+        self.receipt(&caller, json!({ "project": project, "task": task, "finished": finished }), accounts).await
     }
 
-    async fn receipt(&self, about: Value, accounts: Vec<Account>) -> Result<Receipt> {
+    async fn receipt(&self, caller: &Caller, about: Value, accounts: Vec<Account>) -> Result<Receipt> {
         let (extent, control) = (self.seal(false).await?, self.clone());
-        self.scanning(move || {
+        self.scanning(caller, move || {
             let signer = &control.audit.signer;
             let (histories, start) = histories(&extent, signer.public(), &accounts)?;
             let (mut subjects, mut sandboxes, mut total) = (Vec::new(), Vec::new(), Usage::default());

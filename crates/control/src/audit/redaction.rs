@@ -17,6 +17,8 @@ const FREE_TEXT: [&str; 8] = ["command", "cwd", "error", "labels", "path", "reas
 /// How the kinds end whose target does.
 const FREE_TARGETS: [&str; 5] = ["_file", "_files", "_folder", "_archive", "identity"];
 const MAX_TEXT: usize = 4096;
+/// Room for the longest secrets to begin in what is shown.
+const MAX_SEARCHED: usize = 64 * 1024;
 
 /// The values of each project's secrets, and how often any have changed.
 #[derive(Default)]
@@ -40,11 +42,10 @@ fn clean(facts: &mut Facts, known: &[&[String]]) {
         for (name, value) in values {
             let Value::String(text) = value else { continue };
             let own = stockade_evidence::names_a_secret(name).then(|| text.clone());
+            cut.extend((text.len() > MAX_TEXT).then(|| (format!("whole_{key}"), fingerprint(text.as_bytes()))));
+            text.truncate(text.floor_char_boundary(MAX_SEARCHED));
             redact(text, known.iter().copied().flatten().chain(&own).map(String::as_str));
-            if text.len() > MAX_TEXT {
-                cut.push((format!("whole_{key}"), fingerprint(text.as_bytes())));
-                text.truncate(text.floor_char_boundary(MAX_TEXT));
-            }
+            text.truncate(text.floor_char_boundary(MAX_TEXT));
         }
     }
     facts.extend(cut);

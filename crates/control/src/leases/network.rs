@@ -221,10 +221,7 @@ impl Control {
                 Part::Secret(name) => self.unbound_value(&record.project, &name).await?,
                 Part::Identity(name) => {
                     let audience = record.settings.lease.as_ref().and_then(|lease| lease.audiences.get(name).cloned());
-                    let request = IdentityRequest { audience: audience.unwrap_or_default(), ttl_s: None };
-                    self.sign_identity(Caller::visitor(record.project.clone(), "sandbox"), record.clone(), request)
-                        .await?
-                        .token
+                    self.shared_identity(record, audience.unwrap_or_default()).await?
                 }
             };
             header.value += &hidden;

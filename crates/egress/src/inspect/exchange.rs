@@ -166,7 +166,18 @@ impl Exchanges {
             egress.note(Visit { secret, ..attempt(request).visit(false) }).await;
         }
         let attested = egress.attest(attempt(request), &permit.verdict, used).await;
-        attested.map_err(|reason| refuse(StatusCode::SERVICE_UNAVAILABLE, &reason))?;
+        let values = |all: &[Credential]| all.iter().map(|it| it.value.clone()).collect::<Vec<_>>();
+        if attested.map_err(|reason| refuse(StatusCode::SERVICE_UNAVAILABLE, &reason))?
+            && values(&self.secrets(&passage).await?) != values(&secrets)
+        {
+            return Err(refuse(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "a secret changed while the request waited for its record",
+            ));
+        }
+        if let Some(tally) = &tally {
+            body = tally.upload(body);
+        }
         let given = self.headers(&passage).await?;
         given.iter().for_each(|header| header.put(&mut head, self.is_tls));
         head.headers.extend(self.proxy_authorization.clone().map(|value| (header::PROXY_AUTHORIZATION, value)));

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -9,6 +10,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Frame, SizeHint};
 use hyper::http::request::Parts;
 use hyper::{Method, Response, header};
+use percent_encoding::percent_decode_str;
 use stockade_api::Tokens;
 use tokio::task::JoinHandle;
 
@@ -19,11 +21,14 @@ use crate::Egress;
 const ENDINGS: [&str; 4] = ["/completions", "/responses", "/messages", "/embeddings"];
 /// For an estimate.
 const BYTES_PER_TOKEN: u64 = 4;
+/// Each is a write to the store, and some servers give a count with every token.
+const MAX_EARLY_REPORTS: u32 = 4;
 
 /// Of one reply.
 pub struct Tally {
     egress: Arc<Egress>,
-    request_bytes: u64,
+    request_bytes: Arc<AtomicU64>,
+    reports: u32,
     scanner: Scanner,
     reported: Tokens,
 }
@@ -37,14 +42,22 @@ struct Counted {
 
 impl Tally {
     pub fn for_request(egress: &Arc<Egress>, head: &Parts, path: &str) -> Option<Self> {
-        let path = path.trim_end_matches('/').to_ascii_lowercase();
-        let length = head.headers.get(header::CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+        let path = percent_decode_str(path).decode_utf8_lossy().trim_end_matches('/').to_ascii_lowercase();
         (head.method == Method::POST && ENDINGS.iter().any(|ending| path.ends_with(ending))).then(|| Self {
             egress: egress.clone(),
-            request_bytes: length.unwrap_or(0).min(1 << 32),
+            request_bytes: Arc::default(),
+            reports: 0,
             scanner: Scanner::default(),
             reported: Tokens::default(),
         })
+    }
+
+    pub fn upload(&self, body: Body) -> Body {
+        let sent = self.request_bytes.clone();
+        body.inspect_frame(move |frame| {
+            sent.fetch_add(frame.data_ref().map_or(0, Bytes::len) as u64, Ordering::Relaxed);
+        })
+        .boxed_unsync()
     }
 
     pub fn over(mut self, response: Response<Body>) -> Response<Body> {
@@ -55,15 +68,22 @@ impl Tally {
 
     /// A model's reply that ends without its final count was still paid for, so that is estimated.
     fn report(&mut self, has_ended: bool) -> Option<JoinHandle<()>> {
+        if self.reports >= MAX_EARLY_REPORTS && !has_ended {
+            return None;
+        }
         let Scanner { ref model, mut tokens, is_final, written_bytes, .. } = self.scanner;
         if has_ended && !is_final && model.is_some() {
-            let input = if tokens.total() == 0 { self.request_bytes.div_ceil(BYTES_PER_TOKEN) } else { 0 };
+            let input = if tokens.total() == 0 {
+                self.request_bytes.load(Ordering::Relaxed).div_ceil(BYTES_PER_TOKEN)
+            } else {
+                0
+            };
             let output = written_bytes.div_ceil(BYTES_PER_TOKEN);
             tokens = each(tokens, Tokens { input, output, estimated_replies: 1, ..Tokens::default() }, u64::max);
         }
         let more = Some(each(tokens, self.reported, u64::saturating_sub)).filter(|it| *it != Tokens::default())?;
         let (egress, model) = (self.egress.clone(), model.clone().unwrap_or_else(|| "unknown".into()));
-        self.reported = tokens;
+        (self.reported, self.reports) = (tokens, self.reports + 1);
         let count = async move { egress.around.overseer.count_tokens(&egress.owner, model, more).await };
         tokio::runtime::Handle::try_current().ok().map(|runtime| runtime.spawn(count))
     }
