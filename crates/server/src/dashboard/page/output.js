@@ -2,6 +2,7 @@
 
 import { get, hasCode } from "./api.js";
 import { fill, h } from "./dom.js";
+import { clock } from "./format.js";
 import { block, button, code, notice } from "./parts.js";
 import { messageOf } from "./status.js";
 
@@ -41,13 +42,14 @@ export function outputOf({ kind, target, detail }, sandbox, signal) {
       /** @type {ProcessOutput} */
       const { state, stdout, stderr, truncated } = await get(path, signal, { max_output_bytes: MOST_BYTES });
       const again = button("Read again", () => read(false));
+      const unfinished = h("span", "muted", `It was still running at ${clock(new Date().toISOString())}.`);
       fill(
         element,
         stream("stdout", stdout),
         stream("stderr", stderr),
         !stdout && !stderr && h("p", "muted", "No output."),
         Boolean(truncated) && h("p", "muted", code(`stockade logs ${sandbox.id} ${target}`), " has the rest."),
-        state === "running" && h("div", "controls", h("span", "muted", "It is still running."), again),
+        state === "running" && h("div", "controls", unfinished, again),
       );
     } catch (error) {
       if (hasCode(error, "process_not_found")) say(GONE);
