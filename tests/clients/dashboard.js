@@ -128,7 +128,7 @@ const STEPS = {
     const site = `a.test:${new URL(elsewhere).port}`;
     await stockade("exec", "busy", "-c", `curl -s http://${site}/allowed; getent hosts b.test; true`);
     await see("allowed", event(`GET ${site}/allowed`).locator(".verdict"));
-    await see("refused", event(/Network\s*b\.test/).first().locator(".verdict"));
+    await see("refused", event(/Look-up\s*b\.test/).first().locator(".verdict"));
 
     await ending("exec", "busy", "--", "sh", "-c", 'echo "$0"; echo "went" "wrong" >&2; exit 3', HOSTILE);
     await see("exit 3", event("wrong"));
@@ -160,12 +160,15 @@ const STEPS = {
     const { code, stdout } = await denied;
     assert.deepEqual([code, stdout], [125, ""]);
     await see("Nothing waits for an answer");
+
+    await visit("sandboxes/busy");
+    await see("approved", event(/Ask\s*echo held .*img/).locator(".verdict"));
+    await see("policy denied", event(/Ask\s*echo held again/).locator(".verdict"));
   },
 
   async "a diff shows each change, as text"() {
     const change = 'sed -i s/before/after/ notes.txt; rm gone.txt; echo "$0" >"$1"; printf "\\0\\1" >blob';
     await stockade("exec", "busy", "--", "sh", "-c", change, HOSTILE, "<img src=x onerror=alert(3)>\n\u202e\"é");
-    await visit("sandboxes/busy");
     await press(link("Changes"));
     await see("No review yet");
     await press(button("Compare now"));
@@ -243,6 +246,9 @@ const STEPS = {
     assert.equal(await stateOf("drowsy"), "stopped");
     await button("Resume").click();
     await page.getByRole("heading", { name: /drowsy (running|paused)/ }).waitFor();
+    await stockade("rm", "drowsy");
+    await inState("deleted");
+    await event("Delete").waitFor();
   },
 
   async "it is light or dark as the system is, or as chosen"() {
@@ -283,6 +289,7 @@ const STEPS = {
     for (const path of ["/sandboxes", "/keys", "/dashboard"]) assert.equal(await status("POST", path, {}), 403, path);
   },
 
+  // Playwright answers preflights itself in a tab whose requests it intercepts, so none may be intercepted here.
   async "another site can neither use the API nor frame the page"() {
     const held = ending("exec", "busy", "--", "echo", "held", "from elsewhere");
     await link("Approvals 1").click();

@@ -121,7 +121,7 @@ function card(approval, signal) {
   const parts = [h("div", "heading", title, deadline), held, h("div", "controls", ...buttons)];
   return {
     element: h("article", { class: "card stack approval", "aria-labelledby": title.id }, ...parts),
-    update: () => refill(deadline, `Denied ${within(expires_at)}`),
+    update: () => refill(deadline, `With no answer, it is denied ${within(expires_at)}`),
   };
 }
 

@@ -37,7 +37,7 @@ const COLUMNS = [
   { title: "For", cell: (it) => [`${it.scope} `, it.scope === "sandbox" ? sandboxLink(it.name) : it.name] },
   { title: "Set by", kind: "extra", cell: (it) => it.set_by },
   { title: "Used", cell: meters },
-  { title: "State", cell: (it) => (it.reached ? badge("reached", "bad") : badge("within", "good")) },
+  { title: "State", kind: "extra", cell: (it) => (it.reached ? badge("reached", "bad") : badge("within", "good")) },
 ];
 
 /** @param {Budget} it */

@@ -15,10 +15,9 @@ import { table } from "./table.js";
 const RATES = "[rates]\ncpu_active_hour = 0.04\nmemory_provisioned_gib_hour = 0.005";
 const HOUR_MS = 3600_000;
 
-/** A step's key is the first `digits` characters of its time. */
-const STEPS = { hour: { ms: HOUR_MS, digits: 13 }, day: { ms: 24 * HOUR_MS, digits: 10 } };
+const STEP_MS = { hour: HOUR_MS, day: 24 * HOUR_MS };
 
-/** @satisfies {Record<string, {label: string, by: keyof STEPS, steps: number}>} */
+/** @satisfies {Record<string, {label: string, by: keyof STEP_MS, steps: number}>} */
 const PERIODS = {
   day: { label: "24 hours", by: "hour", steps: 24 },
   week: { label: "7 days", by: "day", steps: 7 },
@@ -54,7 +53,7 @@ const GROUPS = {
  */
 function stepsOf(period) {
   const { by, steps } = PERIODS[period];
-  const { ms } = STEPS[by];
+  const ms = STEP_MS[by];
   const first = (Math.floor(Date.now() / ms) - steps + 1) * ms;
   return Array.from({ length: steps }, (_, at) => new Date(first + at * ms).toISOString());
 }
@@ -81,11 +80,12 @@ function totals({ total, has_rates }) {
 function overTime(report, period, { label, names, parts, format }) {
   const { by } = PERIODS[period];
   const bars = stepsOf(period).map((time) => {
-    const group = report.groups.find(({ key }) => key === time.slice(0, STEPS[by].digits));
+    const group = report.groups.find(({ key }) => Date.parse(key ?? "") === Date.parse(time));
     return { label: by === "hour" ? time.slice(11, 16) : time.slice(0, 10), parts: group ? parts(group) : [] };
   });
   const peak = Math.max(...bars.map((bar) => sum(bar.parts)));
-  const unit = format === duration ? ([3600, 60].find((it) => peak >= 2 * it) ?? 1) : 1;
+  const units = format === duration ? [3600, 60, 0.01] : [format === usd ? 0.0001 : 1];
+  const unit = units.find((it) => peak >= 2 * it) ?? Math.min(...units);
   const title = `${label} by ${by}, in UTC`;
   return [h("p", "muted", title), ...barPlot(`${title}: at most ${format(peak)}`, bars, names, format, unit)];
 }
@@ -182,6 +182,6 @@ export function showCost(root, signal) {
     refill(hosted, ...elsewhere(report));
     groupedBy = asked.by;
     const size = (/** @type {CostGroup} */ it) => sum(MEASURES[measure].parts(it));
-    groups.show(asked.by in STEPS ? grouped.groups.reverse() : grouped.groups.sort((a, b) => size(b) - size(a)));
+    groups.show(asked.by in STEP_MS ? grouped.groups.reverse() : grouped.groups.sort((a, b) => size(b) - size(a)));
   });
 }

@@ -85,10 +85,10 @@ export const MEMORY = {
  * @param {{label: string, parts: number[]}[]} bars The parts of each are stacked.
  * @param {string[]} names Of the parts.
  * @param {Format} format
- * @param {number} unit The axis has round numbers of this.
+ * @param {number} unit The axis has round numbers of this, and at least two.
  */
 export function barPlot(description, bars, names, format, unit) {
-  const top = unit * roundUp(Math.max(...bars.map((bar) => sum(bar.parts))) / unit || 1);
+  const top = unit * roundUp(Math.max(2, ...bars.map((bar) => sum(bar.parts) / unit)));
   const columns = bars.map(({ label, parts }) => {
     const pieces = parts.map((value, at) => {
       const piece = h("div", `series-${at}`);

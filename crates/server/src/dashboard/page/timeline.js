@@ -2,7 +2,7 @@
 
 import { audit } from "./api.js";
 import { fill, h, keyed, refill } from "./dom.js";
-import { COMMANDS, FILES, LABELS, NETWORK, fold, measureOf, subjectOf, verdictOf } from "./events.js";
+import { COMMANDS, FILES, LABELS, NETWORK, fold, labelOf, measureOf, subjectOf, verdictOf } from "./events.js";
 import { bytes, clock, count, duration, moment } from "./format.js";
 import { outputOf } from "./output.js";
 import { badge, block, button, choice, empty, facts } from "./parts.js";
@@ -64,8 +64,7 @@ function factsOf({ time, actor, target, detail }) {
 function row(event, sandbox, signal) {
   const [line, about] = [h("summary"), h("div")];
   const details = h("details", "", line);
-  /** @type {string | undefined | null} */
-  let drawn = null;
+  let drawn = "";
 
   details.addEventListener("toggle", () => {
     if (!details.open) return void details.querySelector(".opened")?.remove();
@@ -75,13 +74,14 @@ function row(event, sandbox, signal) {
 
   /** @param {TimelineEvent} now */
   function update(now) {
-    if (drawn === now.outcome) return;
-    [event, drawn] = [now, now.outcome];
+    const version = `${now.outcome} ${now.times}`;
+    if (drawn === version) return;
+    [event, drawn] = [now, version];
     const [subject, verdict] = [subjectOf(event), verdictOf(event)];
     fill(
       line,
       h("time", { datetime: event.time, class: "muted" }, clock(event.time)),
-      h("span", "kind", LABELS[event.kind] ?? event.kind),
+      h("span", "kind", labelOf(event)),
       h("code", "subject", subject.length > BRIEF ? `${subject.slice(0, BRIEF)}…` : subject),
       h("span", "muted measure", measureOf(event)),
       h("span", "verdict", verdict && badge(verdict.text, verdict.tone)),
