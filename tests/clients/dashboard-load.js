@@ -1,7 +1,7 @@
 // Times the dashboard's list in Chromium, on the server that `stockade` reaches. Make the sandboxes first:
 //   seq 1000 | xargs -P2 -I{} stockade create --name load-{}
 //   NODE_PATH="$(scripts/client-fixtures)/node_modules" node tests/clients/dashboard-load.js
-/* global window, requestAnimationFrame, scrollBy */
+/* global document, window, requestAnimationFrame, scrollBy */
 "use strict";
 const { execSync } = require("node:child_process");
 const { launch } = require("./chromium.js");
@@ -13,6 +13,12 @@ const FRAMES = 300;
 function report(name, values) {
   const [median, most] = [values.length >> 1, -1].map((at) => values.toSorted((a, b) => a - b).at(at).toFixed(0));
   console.log(`${name}: median ${median} ms, at most ${most} ms, of ${values.length}`);
+}
+
+/** In the page: the first frame that has rows. */
+async function timeOfRows() {
+  while (!document.querySelector("td")) await new Promise(requestAnimationFrame);
+  return new Promise((resolve) => setTimeout(() => resolve(performance.now())));
 }
 
 /** In the page: from each key to the task that follows the next frame. */
@@ -39,7 +45,7 @@ async function main() {
   for (let load = 0; load < 5; load++) {
     await page.goto("about:blank");
     await page.goto(execSync("stockade dashboard --print", { encoding: "utf8" }).trim());
-    firstRows.push(await (await page.waitForFunction("document.querySelector('td') && performance.now()")).jsonValue());
+    firstRows.push(await page.evaluate(timeOfRows));
   }
   console.log(await page.locator(".pager span").textContent());
   report("from navigation to the first rows", firstRows);
@@ -50,11 +56,12 @@ async function main() {
   const { pid, tid } = traceEvents.find((it) => it.name === "Layout");
   const tasks = traceEvents.filter((it) => it.name === "RunTask" && it.pid === pid && it.tid === tid && it.dur > 1000);
   report("main-thread tasks of over 1 ms while polling", tasks.map((it) => it.dur / 1000));
+  report("the CPU time of those tasks", tasks.map((it) => (it.tdur ?? it.dur) / 1000));
 
   await page.getByLabel("Filter").focus();
   await page.evaluate(timeKeys);
   for (const key of KEYS) await page.keyboard.press(key, { delay: 150 });
-  report("from a key in the filter to its frame", await page.evaluate("keys"));
+  report("from a key in the filter to its frame", await page.evaluate(() => window.keys));
   report("between frames while scrolling", await page.evaluate(scroll, FRAMES));
   await browser.close();
 }
