@@ -104,7 +104,8 @@ const STEPS = {
     const options = ["--workspace", "project", "--policy-file", "policy.toml", "--label", `model=${MARKUP}\u202e`];
     await stockade("create", "--name", "busy", "--task", "mend", ...options);
     await stockade("create", "--name", "quiet");
-    const burn = "import time\nheld = b'x' * (80 << 20)\nprint('burning', flush=True)\nwhile 1: sum(range(10**6)); time.sleep(.03)";
+    const burn =
+      "import time\nheld = b'x' * (80 << 20)\nprint('burning', flush=True)\nwhile 1: sum(range(10**6)); time.sleep(.03)";
     const process = await stockade("exec", "--detach", "busy", "--", "python3", "-c", burn);
     await see(/^(?!0\.00)\d\.\d\d$/, row("busy"));
     await see(/^([89]\d|1\d\d)(\.\d)? MiB$/, row("busy"));
@@ -210,13 +211,13 @@ const STEPS = {
 
   async "templates, snapshots and volumes are listed"() {
     const digest = await stockade("template", "import", "plain", "project");
-    await stockade("volume", "create", "cache", "--size", "64M");
+    await stockade("volume", "create", "cache");
     const snapshot = await stockade("snapshot", "create", "quiet", "--name", "ready");
     await press(link("Templates"));
     await see(digest.replace("sha256:", "").slice(0, 12), row("plain"));
     await press(link("Snapshots"));
     await see(snapshot, row("ready"));
-    await see("64 MiB", row("cache"));
+    await see("0 sandboxes", row("cache"));
   },
 
   async "looking neither keeps a sandbox from going idle nor wakes it"() {
@@ -322,7 +323,8 @@ const STEPS = {
 
   async "a session has its key's project and rights, and ends with the key"() {
     const { id, key } = JSON.parse(await stockade("key", "create", "--project", "other", "--json"));
-    const reply = await fetch(`${origin}/api/v1/dashboard`, { method: "POST", headers: { authorization: `Bearer ${key}` } });
+    const headers = { authorization: `Bearer ${key}` };
+    const reply = await fetch(`${origin}/api/v1/dashboard`, { method: "POST", headers });
     await inOtherTab((await reply.json()).url, async (other) => {
       await see("No sandboxes yet", other);
       await other.getByRole("link", { name: "Approvals" }).click();
