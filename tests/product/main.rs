@@ -14,6 +14,7 @@ mod commands;
 mod copy;
 mod cost;
 mod crashes;
+mod dashboard;
 mod discovery;
 mod e2b;
 mod files;
