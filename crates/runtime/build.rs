@@ -1,4 +1,4 @@
-//! Builds the static guest agent, for `container` to embed.
+//! Builds the static guest agent and monitor, to be embedded.
 //!
 //! A nested Cargo run is the one way that also works under `cargo install --git`, which ignores `.cargo/config.toml`.
 
@@ -10,12 +10,12 @@ use std::process::Command;
 fn main() -> Result<(), Box<dyn Error>> {
     let workspace = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("../..");
     let (target, target_dir) = (env::var("TARGET")?, PathBuf::from(env::var("OUT_DIR")?).join("guest"));
-    for input in ["crates/archive", "crates/guest", "crates/wire", "Cargo.toml", "Cargo.lock"] {
+    for input in ["crates/archive", "crates/guest", "crates/monitor", "crates/wire", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
     let status = Command::new(env::var("CARGO")?)
         .current_dir(&workspace)
-        .args(["build", "--locked", "--package", "stockade-guest", "--examples"])
+        .args(["build", "--locked", "--package", "stockade-guest", "--package", "stockade-monitor", "--examples"])
         .args(["--profile", "guest", "--target", &target])
         .arg("--target-dir")
         .arg(&target_dir)
@@ -27,9 +27,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     if !status.success() {
         return Err("cannot build the guest agent; it needs the static C library (libc6-dev or glibc-static)".into());
     }
-    println!(
-        "cargo::rustc-env=STOCKADE_GUEST={}",
-        target_dir.join(target).join("guest/examples/stockade-guest").display()
-    );
+    println!("cargo::rustc-env=STOCKADE_PROGRAMS={}", target_dir.join(target).join("guest/examples").display());
     Ok(())
 }

@@ -36,6 +36,7 @@ impl Args {
                 Err(error) => Check::failed("sandbox", error.message, error.hint),
             });
         }
+        checks.extend(stockade_server::diagnose_tiers(&data_dir).map_err(unusable)?);
         if self.json {
             print::json(&json!({ "ok": !has_failed(&checks), "checks": checks }))?;
         } else {
@@ -77,7 +78,7 @@ async fn try_a_sandbox(Server { client, .. }: &Server) -> Result<()> {
     ))
 }
 
-fn show(check: &Check) -> Result<()> {
+pub fn show(check: &Check) -> Result<()> {
     let verdict = match check.verdict {
         Verdict::Ok => "ok",
         Verdict::Limited => "limited",

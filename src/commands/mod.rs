@@ -50,6 +50,8 @@ mod state;
 mod stdin;
 mod task;
 mod template;
+#[cfg(feature = "server")]
+mod tier;
 mod upload;
 mod url;
 mod usage;
@@ -179,6 +181,10 @@ pub enum Command {
     /// Say what this host supports, and how to mend what it lacks
     #[cfg(feature = "server")]
     Doctor(doctor::Args),
+    /// Install what the gvisor or microvm tier needs
+    #[cfg(feature = "server")]
+    #[command(subcommand)]
+    Tier(tier::Args),
     /// Measure speed and memory on this host, beside their baselines
     #[cfg(feature = "server")]
     Bench(bench::Args),
@@ -246,6 +252,8 @@ impl Command {
             Self::Serve(args) => args.execute().map(success),
             #[cfg(feature = "server")]
             Self::Doctor(args) => as_client(args.execute()),
+            #[cfg(feature = "server")]
+            Self::Tier(args) => args.execute().map(success),
             #[cfg(feature = "server")]
             Self::Bench(args) => as_client(args.execute()),
             Self::Completions(args) => args.execute().map(success),

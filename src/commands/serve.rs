@@ -38,6 +38,9 @@ pub struct Args {
     /// Go out through this HTTP proxy [default: https_proxy and http_proxy, less no_proxy]
     #[arg(long, value_name = "URL")]
     upstream_proxy: Option<String>,
+    /// Run the microvm tier where KVM does not work. For tests: emulation is no security boundary
+    #[arg(long)]
+    allow_emulation: bool,
     /// How a client starts its local server. Not a public flag.
     #[arg(long, hide = true)]
     on_demand: bool,
@@ -56,6 +59,7 @@ impl Args {
             resolve,
             upstream_ca,
             upstream_proxy,
+            allow_emulation,
             on_demand,
         } = self;
         if on_demand {
@@ -79,6 +83,7 @@ impl Args {
             tls_cert,
             tls_key,
             admin_key: admin_key.transpose()?,
+            allow_emulation,
             on_demand,
         };
         let served = super::block_on(tokio::runtime::Builder::new_multi_thread(), serve(options));

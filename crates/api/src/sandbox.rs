@@ -119,6 +119,9 @@ pub struct Sandbox {
     pub name: Option<Name>,
     pub state: State,
     pub tier: Tier,
+    /// Its virtual machine is emulated, which is no security boundary.
+    #[serde(default, skip_serializing_if = "crate::is_false")]
+    pub emulated: bool,
     pub template: String,
     /// What that name stood for at creation. Null for `host`.
     pub template_digest: Option<String>,

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 use stockade_api::{
-    Code, CreateSandbox, Error, HOST_TEMPLATE, Limits, OnIdle, PolicyRequest, Result, Sandbox, SandboxId, State,
+    Code, CreateSandbox, Error, HOST_TEMPLATE, Limits, OnIdle, PolicyRequest, Result, Sandbox, SandboxId, State, Tier,
     random_hex,
 };
 use stockade_policy::Grant;
@@ -79,11 +79,15 @@ impl Control {
     ) -> Result<SandboxRecord> {
         let offer = self.worker.offer();
         let template = request.template.unwrap_or_else(|| HOST_TEMPLATE.into());
-        let tier = grant.tier(request.tier, request.tool.as_ref())?;
-        if !offer.tiers.contains(&tier) {
-            let tiers: Vec<&str> = offer.tiers.iter().map(|tier| tier.as_str()).collect();
-            let hint = format!("use a tier that it has: {}", tiers.join(", "));
-            return Err(Error::new(Code::Unsupported, format!("this server has no `{tier}` tier"), hint));
+        let usual = self.settings.default_tier.filter(|tier| grant.tier(Some(*tier), request.tool.as_ref()).is_ok());
+        let tier = grant.tier(request.tier.or(usual), request.tool.as_ref())?;
+        let emulated = self.worker.check_tier(tier).await?;
+        if tier != Tier::Container && request.gpus.is_some_and(|count| count > 0) {
+            return Err(Error::new(
+                Code::Unsupported,
+                format!("the `{tier}` tier has no GPUs"),
+                "use the `container` tier",
+            ));
         }
         if request.reuse == Some(true) && request.name.is_none() {
             return Err(Error::invalid("`reuse` needs a `name`", "give the name of the sandbox to get or make"));
@@ -143,6 +147,7 @@ impl Control {
                 follows,
                 lease: None,
                 budget_reached: None,
+                emulated,
             },
             created_at,
             idle_at: created_at + idle_ms,
@@ -242,7 +247,7 @@ pub(crate) fn creation(caller: &Caller, kind: &'static str, new: &SandboxRecord)
     let it = &new.settings;
     Ok(Operation::new(caller, kind, &it.template)?.on(&new.id).hiding(&it.env).with(serde_json::json!({
             "name": new.name, "template": it.template, "template_digest": it.image.as_ref().map(|image| &image.digest),
-            "tier": it.tier, "limits": new.limits, "unenforced": it.unenforced, "gpus": Some(it.gpu_count).filter(|it| *it > 0),
+            "tier": it.tier, "emulated": it.emulated.then_some(true), "limits": new.limits, "unenforced": it.unenforced, "gpus": Some(it.gpu_count).filter(|it| *it > 0),
             "labels": it.labels, "env": Vec::from_iter(it.env.keys()), "workspace": it.workspace, "parent": it.parent,
             "snapshot": it.snapshot, "volumes": Vec::from_iter(it.volumes.iter().map(|(_, mount)| mount)),
             "public_ports": it.public_ports,

@@ -52,8 +52,10 @@ impl Control {
                 }
                 made
             };
-            let items = control.conclude(operation, fork.await).await?.into_iter().map(view).collect();
-            Ok(Forked { items, memory_carried: false })
+            let items: Vec<_> = control.conclude(operation, fork.await).await?.into_iter().map(view).collect();
+            let carried =
+                futures_util::future::join_all(items.iter().map(|it| control.worker.carries_memory(&it.id))).await;
+            Ok(Forked { memory_carried: !carried.contains(&false), items })
         })
         .await
     }

@@ -77,6 +77,8 @@ pub use webhook::{Signature, WebhookKey};
 pub struct Settings {
     pub admin_key: Option<ApiKey>,
     pub default_limits: Limits,
+    /// For a request that names none, if its policy allows it.
+    pub default_tier: Option<stockade_api::Tier>,
     /// Where one is not given, the worker's own bound applies.
     pub max_limits: LimitsRequest,
     pub default_idle_s: u64,

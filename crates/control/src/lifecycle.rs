@@ -81,6 +81,7 @@ pub fn blueprint(record: &SandboxRecord) -> Result<Blueprint> {
     let (id, project, settings) = (record.id.clone(), record.project.clone(), &record.settings);
     Ok(Blueprint {
         id,
+        tier: settings.tier,
         project,
         image: settings.image.as_ref().map(|image| image.content.parse()).transpose().map_err(Error::internal)?,
         limits: record.limits,

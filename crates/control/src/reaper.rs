@@ -53,7 +53,7 @@ impl Control {
             match (record.state, found.get(&record.id)) {
                 (State::Running | State::Paused, Some(Presence::Running))
                 | (State::Stopped, Some(Presence::DiskOnly)) => {}
-                (State::Failed, _) => {}
+                (State::Failed, _) | (State::Paused, Some(Presence::Saved)) => {}
                 (State::Stopped, Some(Presence::Running)) => self.carry_out(&held, State::Stopped).await?,
                 (_, Some(presence)) => self.after_loss(&held, record, *presence == Presence::DiskOnly).await?,
                 (State::Deleted, None) => self.destroy(&held).await?,

@@ -25,6 +25,7 @@ pub(crate) fn view(record: SandboxRecord) -> Sandbox {
         name: record.name,
         state: record.state,
         tier: settings.tier,
+        emulated: settings.emulated,
         template: settings.template,
         template_digest: settings.image.map(|image| image.digest),
         project: record.project,

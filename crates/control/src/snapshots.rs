@@ -13,7 +13,15 @@ use crate::{Caller, Control, sandboxes};
 
 fn view(SnapshotRecord { id, name, sandbox, size_bytes, base, created_at, .. }: SnapshotRecord) -> Snapshot {
     let created_at = jiff::Timestamp::from_millisecond(created_at).unwrap_or_default();
-    Snapshot { id, name, sandbox, template: base.template, size_bytes, memory_carried: false, created_at }
+    Snapshot {
+        id,
+        name,
+        sandbox,
+        memory_carried: base.memory.is_some(),
+        template: base.template,
+        size_bytes,
+        created_at,
+    }
 }
 
 /// For a disk that a sandbox has written to. Nobody has signed that.
@@ -64,8 +72,9 @@ impl Control {
             let take = async {
                 let held = control.locks.hold(&record.id).await;
                 let record = require_alive(control.current(&held).await?)?;
-                let size_bytes = control.worker.snapshot(&record.id, &id, Purpose::Keeping).await?;
-                let (base, SandboxRecord { id: sandbox, project, worker, .. }) = (Base::of(&record), record);
+                let (size_bytes, has_memory) = control.worker.snapshot(&record.id, &id, Purpose::Keeping).await?;
+                let base = Base { memory: has_memory.then_some(record.limits), ..Base::of(&record) };
+                let SandboxRecord { id: sandbox, project, worker, .. } = record;
                 let new = SnapshotRecord {
                     id,
                     project,
@@ -136,7 +145,7 @@ impl Control {
                 }
             };
             let sandbox = sandboxes::view(control.conclude(operation, restore.await).await?);
-            Ok(Restored { sandbox, memory_carried: false })
+            Ok(Restored { memory_carried: control.worker.carries_memory(&sandbox.id).await, sandbox })
         })
         .await
     }
@@ -167,7 +176,11 @@ impl Control {
         }
         let granted = self.grant(caller, policy_of(&request)).await?;
         permit_base(caller, &granted.0, &snapshot.base, None)?;
-        let defaults = Limits { disk_mib: snapshot.base.disk_mib, ..self.settings.default_limits };
+        let defaults =
+            snapshot.base.memory.unwrap_or(Limits { disk_mib: snapshot.base.disk_mib, ..self.settings.default_limits });
+        // What ran behind a stronger boundary does not move behind a weaker one unasked.
+        let own = snapshot.base.tier.filter(|tier| granted.0.tier(Some(*tier), request.tool.as_ref()).is_ok());
+        let request = CreateSandbox { tier: request.tier.or(own), ..request };
         let mut record = self.outline_under(caller, request, granted, defaults, ephemeral).await?;
         record.settings.parent = Some(snapshot.sandbox);
         // Whoever creates it ends this.

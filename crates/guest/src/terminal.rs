@@ -15,12 +15,18 @@ const FLAGS: OpenptFlags = OpenptFlags::RDWR.union(OpenptFlags::NOCTTY).union(Op
 pub fn open(size: Size) -> io::Result<(OwnedFd, OwnedFd)> {
     let master = openpt(FLAGS)?;
     unlockpt(&master)?;
-    let theirs = ioctl_tiocgptpeer(&master, FLAGS)?;
+    let theirs = peer(&master)?;
     // So that a backspace takes back a whole character.
     let mut modes = tcgetattr(&theirs)?;
     modes.input_modes |= InputModes::IUTF8;
     tcsetattr(&theirs, OptionalActions::Now, &modes)?;
     resize(&master, size).map(|()| (master, theirs))
+}
+
+/// gVisor has only the older way, by name.
+fn peer(master: &OwnedFd) -> io::Result<OwnedFd> {
+    let by_name = |_| rustix::fs::open(rustix::pty::ptsname(master, [])?, FLAGS.into(), rustix::fs::Mode::empty());
+    Ok(ioctl_tiocgptpeer(master, FLAGS).or_else(by_name)?)
 }
 
 pub fn resize(master: &OwnedFd, size: Size) -> io::Result<()> {
@@ -37,7 +43,7 @@ pub fn foreground(master: &OwnedFd) -> Option<i32> {
 /// Once is not enough to stand for a closed pipe: in the middle of a line it only sends that line, it ends only one
 /// reader's input, and it is lost if a program changes the terminal's mode before it reads.
 pub fn type_end_of_input(master: &OwnedFd) -> io::Result<()> {
-    let theirs = ioctl_tiocgptpeer(master, FLAGS)?;
+    let theirs = peer(master)?;
     if poll(&mut [PollFd::new(&theirs, PollFlags::IN)], Some(&Timespec::default()))? == 0 {
         rustix::io::write(master, &[tcgetattr(master)?.special_codes[SpecialCodeIndex::VEOF]])?;
     }

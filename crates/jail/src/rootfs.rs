@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::mounts::{self, INERT, READ_ONLY};
 use crate::protect::Protected;
 use crate::users::IdMap;
-use crate::{Additions, Context};
+use crate::{Additions, Context, Nest};
 
 /// One folder holds all writable layers, since ext4 sets up a new block group for each folder at its top.
 pub const LAYERS: &str = "layers";
@@ -58,6 +58,7 @@ pub struct RootPlan {
     pub additions: Additions,
     /// Its writable layers will be read without those below, so they may not refer to a folder there.
     pub is_harvested: bool,
+    pub nest: Option<Nest>,
 }
 
 /// Read-only layers under a writable one, which is `layers/NAME/upper` on the sandbox's disk.
@@ -155,6 +156,12 @@ impl Builder<'_> {
         mount_point("proc")?;
         // A step of a build never starts again, so it may move what its caches are in.
         self.plan.protected.apply(Path::new("root"), if self.plan.is_harvested { &[] } else { &mounted })?;
+        if let Some(nest) = &self.plan.nest {
+            for name in ["dev", "sys"] {
+                mount_point(name)?;
+            }
+            nest.surround(self.users)?;
+        }
         for name in ["dev", "proc", "sys"] {
             rustix::mount::mount_move(name, mount_point(name)?).context(format_args!("mount /{name}"))?;
         }

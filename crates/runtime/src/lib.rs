@@ -3,6 +3,7 @@
 
 mod container;
 pub mod link;
+mod nest;
 mod tunnel;
 
 use std::io;
@@ -11,6 +12,8 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 pub use container::{Check, Container, Verdict, diagnose, mend};
+pub use nest::diagnose_tiers;
+pub use nest::{Kernel, KernelFiles, install, memory};
 pub use stockade_jail::cgroup::{Caps, Counters};
 pub use stockade_jail::network::{GATEWAY, Sockets};
 pub use stockade_jail::{Additions, Overlay, Protected, Top, View, Visited, Volume};
@@ -23,6 +26,8 @@ pub const WORKSPACE: &str = "workspace";
 /// What a sandbox is made of.
 #[derive(Clone, Debug)]
 pub struct Spec {
+    /// Without one, it shares the host's.
+    pub kernel: Option<Kernel>,
     pub overlays: Vec<Overlay>,
     pub volumes: Vec<Volume>,
     pub protected: Protected,
@@ -73,7 +78,10 @@ pub enum Ids {
 pub trait Runtime: Disks {
     fn capabilities(&self) -> Capabilities;
 
-    /// Starts a sandbox, on the disk in `dir` if there is one. After a failure, call `stop` or `remove`.
+    /// Says whether it would be emulated. The error says what is missing, and what would mend that.
+    fn check(&self, kernel: Kernel) -> Result<bool, Check>;
+
+    /// Starts a sandbox, on the disk in `dir` if there is one, and from the [`memory`] there if that fits. After a failure, call `stop` or `remove`.
     fn start(&self, dir: &Path, spec: &Spec) -> io::Result<Box<dyn Machine>>;
 
     /// The sandbox that an earlier server left running in `dir`.
@@ -108,6 +116,9 @@ pub trait Disks: Send + Sync {
     /// Makes a disk that is not in use, and the layers below it, outlast a power cut.
     fn flush_disk(&self, dir: &Path) -> io::Result<()>;
 
+    /// The same for one that is in use.
+    fn flush_running(&self, dir: &Path) -> io::Result<()>;
+
     fn disk_bytes(&self, dir: &Path) -> io::Result<u64>;
 
     fn create_volume(&self, dir: &Path, mib: u64) -> io::Result<()>;
@@ -135,6 +146,12 @@ pub trait Machine: Send + Sync + std::any::Any {
 
     /// What holds the workload still, which may block, or lets it go on. It needs [`Capabilities::freezes`].
     fn freezer(&self) -> Box<dyn FnOnce(bool) -> io::Result<()> + Send>;
+
+    /// Nothing unless it has a kernel of its own. Then the agent cannot answer while it is frozen.
+    fn nest(&self) -> Option<memory::Saver>;
+
+    /// Whether its processes are those of a saved memory.
+    fn is_resumed(&self) -> bool;
 
     /// As the host's kernel has them, if it counts for this machine.
     fn counters(&self) -> Option<Counters>;

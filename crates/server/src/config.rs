@@ -40,6 +40,8 @@ pub struct Config {
     pub audit: Audit,
     pub telemetry: Telemetry,
     pub rates: Rates,
+    pub allow_emulation: bool,
+    pub default_tier: Option<stockade_api::Tier>,
     #[serde(deserialize_with = "domain")]
     pub domain: Domain,
     #[serde(deserialize_with = "duration")]
@@ -206,6 +208,8 @@ impl Default for Config {
             audit: Audit::default(),
             telemetry: Telemetry::default(),
             rates: Rates::default(),
+            allow_emulation: false,
+            default_tier: None,
             domain: Domain::default(),
             port_wait: Duration::from_secs(5),
             process_output_bytes: 64 << 20,

@@ -36,7 +36,10 @@ use stockade_api::{ApiKey, Code, Error, Result};
 use stockade_control::{AuditSettings, Control, Issuer};
 use stockade_store::Store;
 use stockade_worker::LocalWorker;
-pub use stockade_worker::{Authority, Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend, spawner_main};
+pub use stockade_worker::{
+    Authority, Check, Kernel, KernelFiles, SPAWNER_ARGUMENT, Verdict, diagnose, diagnose_tiers, install_tier,
+    leave_caller, mend, spawner_main,
+};
 use telemetry::Telemetry;
 use tokio::signal::unix::{SignalKind, signal};
 use webhook::Webhook;
@@ -60,6 +63,7 @@ pub struct Options {
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
     pub admin_key: Option<ApiKey>,
+    pub allow_emulation: bool,
     /// Serve the local socket only, and end when there is nothing to do.
     pub on_demand: bool,
 }
@@ -193,10 +197,12 @@ async fn start_control(
             spec_dirs: config.gpus.spec_dirs.clone(),
         },
         authority: keys::authority(data_dir)?,
+        allows_emulation: options.allow_emulation || config.allow_emulation,
     };
     let settings = stockade_control::Settings {
         admin_key: options.admin_key.clone(),
         default_limits: config.limits,
+        default_tier: config.default_tier,
         max_limits: config.max_limits,
         default_idle_s: config.idle.as_secs(),
         keep_operations: config.keep_operations,

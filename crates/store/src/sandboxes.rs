@@ -39,6 +39,8 @@ pub struct SandboxRecord {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     pub tier: Tier,
+    #[serde(default)]
+    pub emulated: bool,
     pub template: String,
     /// Absent for the `host` template.
     pub image: Option<ImageInUse>,

@@ -20,6 +20,11 @@ pub struct SnapshotRecord {
 /// What a disk lies over, and its size. Stored as JSON, so a new field needs a default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Base {
+    #[serde(default)]
+    pub tier: Option<stockade_api::Tier>,
+    /// If it has memory: the limits that that needs.
+    #[serde(default)]
+    pub memory: Option<stockade_api::Limits>,
     pub template: String,
     pub image: Option<ImageInUse>,
     pub workspace: Option<WorkspaceId>,
@@ -31,7 +36,14 @@ impl Base {
         let settings = &record.settings;
         let (template, image, workspace) =
             (settings.template.clone(), settings.image.clone(), settings.workspace.clone());
-        Self { template, image, workspace, disk_mib: record.limits.disk_mib }
+        Self {
+            tier: Some(record.settings.tier),
+            memory: None,
+            template,
+            image,
+            workspace,
+            disk_mib: record.limits.disk_mib,
+        }
     }
 }
 

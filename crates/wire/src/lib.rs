@@ -8,6 +8,7 @@ mod boot;
 pub mod files;
 mod frame;
 mod message;
+pub mod nest;
 pub mod upload;
 
 pub use boot::{Boot, CgroupEntry, Counter, SpoolFile};

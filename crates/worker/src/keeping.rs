@@ -19,8 +19,11 @@ pub enum Purpose {
     /// It is flushed.
     Keeping,
     Copying,
+
     /// The one sandbox that is made from it takes its disk.
     OneCopy,
+    /// The same, and only its files are wanted.
+    Reading,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,8 +39,8 @@ pub trait Storage: Send + Sync {
 
     async fn disk_bytes(&self, id: &SandboxId) -> Result<u64>;
 
-    /// Gives its size. The workload stands still meanwhile. A failure leaves nothing behind.
-    async fn snapshot(&self, id: &SandboxId, snapshot: &SnapshotId, purpose: Purpose) -> Result<u64>;
+    /// Gives its size, and whether it has memory. The workload stands still meanwhile. A failure leaves nothing behind.
+    async fn snapshot(&self, id: &SandboxId, snapshot: &SnapshotId, purpose: Purpose) -> Result<(u64, bool)>;
 
     /// Puts a copy of the snapshot in the place of a stopped sandbox's disk, all at once and flushed.
     async fn restore(&self, id: &SandboxId, snapshot: &SnapshotId) -> Result<()>;

@@ -44,7 +44,10 @@ pub use stockade_egress::{
 pub use stockade_image::inside::Place;
 pub use stockade_image::{DEFAULT_PATH, Digest, Registries, Settings as Presets, Signature, is_registry_variable};
 use stockade_policy::{Grant, Sources};
-pub use stockade_runtime::{Check, SPAWNER_ARGUMENT, Verdict, diagnose, leave_caller, mend};
+pub use stockade_runtime::{
+    Check, Kernel, KernelFiles, SPAWNER_ARGUMENT, Verdict, diagnose, diagnose_tiers, install as install_tier,
+    leave_caller, mend,
+};
 pub use stockade_wire::{Program, START_CONTEXT, Usage, files};
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -62,7 +65,6 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Offer {
     pub worker: String,
-    pub tiers: Vec<Tier>,
     /// By their CDI names.
     pub gpus: Vec<String>,
     pub unenforced: Vec<Limit>,
@@ -74,6 +76,7 @@ pub struct Offer {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Blueprint {
     pub id: SandboxId,
+    pub tier: Tier,
     pub project: Name,
     /// Without one, it has the `host` template.
     pub image: Option<Digest>,
@@ -193,6 +196,8 @@ pub enum Presence {
     Running,
     /// It has no processes, and `start` would bring it back with its files.
     DiskOnly,
+    /// It was paused and has no processes, but resuming would bring it back with its memory.
+    Saved,
     Missing,
 }
 
@@ -200,6 +205,12 @@ pub enum Presence {
 #[async_trait]
 pub trait Worker: Storage + Reviews + Meters {
     fn offer(&self) -> &Offer;
+
+    /// Fails, with the remedy, unless it can run this tier. Says whether that would be emulated.
+    async fn check_tier(&self, tier: Tier) -> Result<bool>;
+
+    /// Whether its processes are, or at its next start will be, those of a snapshot.
+    async fn carries_memory(&self, id: &SandboxId) -> bool;
 
     /// Comes after [`Storage::reconcile_storage`]. Adopts those of `keep` that are on this worker, and removes everything else.
     async fn reconcile(&self, keep: Vec<Blueprint>, overseer: Arc<dyn Overseer>) -> Result<Vec<(SandboxId, Presence)>>;

@@ -48,6 +48,11 @@ pub fn binary() -> PathBuf {
     std::env::var_os("STOCKADE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_stockade").into()).into()
 }
 
+/// The one that sandboxes get unless a test names another.
+pub fn tier() -> String {
+    std::env::var("STOCKADE_TEST_TIER").unwrap_or("container".into())
+}
+
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root() && fs::read_to_string("/proc/self/uid_map").unwrap().contains("4294967295")
 }
@@ -116,11 +121,18 @@ impl Stockade {
         lock(&turn).unwrap();
         let dir = tempfile::Builder::new().prefix("stockade-test-").tempdir().unwrap();
         fs::create_dir(dir.path().join("data")).unwrap();
-        Self { dir, _turn: turn, server: None }
+        let stockade = Self { dir, _turn: turn, server: None };
+        if tier() != "container" {
+            std::os::unix::fs::symlink(std::env::var_os("STOCKADE_TEST_TIERS").unwrap(), stockade.data().join("tiers"))
+                .unwrap();
+            stockade.configure("pool = 0");
+        }
+        stockade
     }
 
     pub fn configure(&self, config: &str) {
-        fs::write(self.data().join("config.toml"), config).unwrap();
+        let chosen = (tier() != "container").then(|| format!("default_tier = '{}'\nallow_emulation = true\n", tier()));
+        fs::write(self.data().join("config.toml"), chosen.unwrap_or_default() + config).unwrap();
     }
 
     /// For use inside [`in_own_namespaces`].

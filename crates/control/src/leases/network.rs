@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use stockade_api::{Code, Error, IdentityRequest, Name, PolicyRequest, Result, SandboxId};
+use stockade_api::{Code, Error, Name, PolicyRequest, Result, SandboxId};
 use stockade_policy::{Host, Target};
 use stockade_store::SandboxRecord;
 use stockade_worker::Header;

@@ -103,6 +103,10 @@ impl Cgroup {
         Some(self.folder(Controller::Memory)?.join(if self.unified { "memory.events" } else { "memory.oom_control" }))
     }
 
+    pub fn memory_stat(&self) -> Option<PathBuf> {
+        Some(self.folder(Controller::Memory)?.join("memory.stat"))
+    }
+
     /// The file whose `max` line counts refused forks.
     pub fn pids_events(&self) -> Option<PathBuf> {
         Some(self.folder(Controller::Pids)?.join("pids.events"))

@@ -59,11 +59,13 @@ impl Init<'_> {
 
         move_into_link_name_space(self.namespaces.users.as_fd(), Some(LinkNameSpaceType::User))
             .context("enter the user namespace")?;
-        // Seccomp refuses new namespaces too; this holds even for the agent.
-        set_sysctl(&parts.sysctl, "user/max_user_namespaces", "0")?;
         confine::limit_resources(plan)?;
-        seccomp::install(plan.clone3_pass)?;
-        confine::drop_capabilities()?;
+        if !plan.root.nest.as_ref().is_some_and(|nest| nest.confines_itself) {
+            // Seccomp refuses new namespaces too; this holds even for the agent.
+            set_sysctl(&parts.sysctl, "user/max_user_namespaces", "0")?;
+            seccomp::install(plan.clone3_pass)?;
+            confine::drop_capabilities()?;
+        }
         confine::execute(
             self.program.as_fd(),
             &plan.input,

@@ -79,6 +79,10 @@ impl Disks for Container {
         Ok(rustix::fs::syncfs(File::open(dir)?)?)
     }
 
+    fn flush_running(&self, dir: &Path) -> io::Result<()> {
+        self.mounted(dir)?.iter().try_for_each(Disk::flush).and_then(|()| self.flush_disk(dir))
+    }
+
     fn disk_bytes(&self, dir: &Path) -> io::Result<u64> {
         match self.stored(dir)? {
             Some(image) => Ok(image.stored_bytes()? + Disk::adopt(&image)?.map_or(Ok(0), |it| it.unwritten_bytes())?),

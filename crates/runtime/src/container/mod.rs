@@ -9,11 +9,11 @@ mod remedy;
 use std::any::Any;
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use diagnosis::{Check, Verdict, diagnose};
 use host::Host;
@@ -26,9 +26,11 @@ use stockade_jail::disk::{Blank, Disk, Image, Shelf};
 use stockade_jail::users::{IdMap, Range, Ranges};
 use stockade_jail::{Context, Process, Spawner, sealed_program};
 
-use crate::{Capabilities, Disks, Machine, Runtime, Sockets, Spec, Visited};
+use crate::memory::{self, Saver};
+use crate::nest::{self, Launch, Origin, Tools};
+use crate::{Capabilities, Disks, Kernel, Machine, Runtime, Sockets, Spec, Visited};
 
-const GUEST: &[u8] = include_bytes!(env!("STOCKADE_GUEST"));
+pub(crate) const GUEST: &[u8] = include_bytes!(concat!(env!("STOCKADE_PROGRAMS"), "/stockade-guest"));
 
 const RECORD: &str = "container.json";
 const SOCKET: &str = "link.sock";
@@ -43,6 +45,9 @@ struct Record {
     /// Their folders.
     #[serde(default)]
     volumes: Vec<PathBuf>,
+    /// If it has a kernel of its own: what its memory fits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    fingerprint: Option<String>,
 }
 
 impl Record {
@@ -62,6 +67,8 @@ pub struct Container {
     host: Host,
     spawner: Spawner,
     guest: OwnedFd,
+    monitor: OnceLock<OwnedFd>,
+    data_dir: PathBuf,
     scratch: PathBuf,
     /// Only root has uid ranges and disks.
     ranges: Option<Arc<Ranges>>,
@@ -86,11 +93,25 @@ struct Running {
     disks: Vec<Disk>,
     cgroup: Cgroup,
     _range: Option<Range>,
+    fingerprint: Option<String>,
+    is_resumed: bool,
 }
 
 impl Machine for Running {
     fn connect(&self) -> io::Result<UnixStream> {
-        at_socket(&self.dir, UnixStream::connect).context("reach the sandbox's agent")
+        let mut socket = reach_socket(&self.dir).context("reach the sandbox's agent")?;
+        if self.fingerprint.is_some() {
+            self.cgroup.thaw().and_then(|()| socket.write_all(&[stockade_wire::nest::LINK]))?;
+        }
+        Ok(socket)
+    }
+
+    fn nest(&self) -> Option<Saver> {
+        self.fingerprint.clone().map(|fingerprint| Saver { dir: self.dir.clone(), fingerprint })
+    }
+
+    fn is_resumed(&self) -> bool {
+        self.is_resumed
     }
 
     fn sockets(&self) -> io::Result<Sockets> {
@@ -98,7 +119,7 @@ impl Machine for Running {
     }
 
     fn freezer(&self) -> Box<dyn FnOnce(bool) -> io::Result<()> + Send> {
-        let workload = self.cgroup.workload();
+        let workload = if self.fingerprint.is_some() { self.cgroup.clone() } else { self.cgroup.workload() };
         Box::new(move |is_frozen| if is_frozen { workload.freeze() } else { workload.thaw() })
     }
 
@@ -123,6 +144,10 @@ impl Machine for Running {
     }
 }
 
+pub(crate) fn reach_socket(dir: &Path) -> io::Result<UnixStream> {
+    at_socket(dir, UnixStream::connect)
+}
+
 /// Names the socket through its folder's descriptor, since a socket's path may have only 107 bytes.
 fn at_socket<T>(dir: &Path, act: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
     let dir = File::open(dir)?;
@@ -139,6 +164,8 @@ impl Container {
         Ok(Self {
             spawner: Spawner::start(&run_dir.join("spawner.lock"), host.subordinate.clone())?,
             guest: sealed_program("stockade-guest", GUEST)?,
+            monitor: OnceLock::new(),
+            data_dir: data_dir.into(),
             ranges: host.is_root.then(Ranges::open).transpose()?,
             shelf: Shelf::new(data_dir),
             blanks: Mutex::default(),
@@ -161,11 +188,11 @@ impl Container {
         let Some(running) = running else {
             // A disk that was left frozen stays mounted, even when nothing else is left.
             self.mounted(dir).iter().flatten().try_for_each(Disk::thaw)?;
-            return cgroup.workload().thaw().and_then(|()| cgroup.remove());
+            return cgroup.thaw().and(cgroup.workload().thaw()).and_then(|()| cgroup.remove());
         };
         running.process.kill()?;
         let _ = running.disks.first().map(Disk::thaw);
-        cgroup.workload().thaw()?;
+        cgroup.thaw().and(cgroup.workload().thaw())?;
         if let Some(disk) = running.disks.first().filter(|_| fate == Fate::Removed) {
             // Failing only makes the unmount slower.
             let _ = disk.abandon();
@@ -185,13 +212,55 @@ impl Container {
             (Some(ranges), Some(IdMap::Range(base))) => ranges.claim(base)?,
             _ => None,
         };
-        let (cgroup, volumes) = record.map(|record| (record.cgroup, record.volumes)).unwrap_or_default();
+        let (cgroup, volumes, fingerprint) =
+            record.map(|record| (record.cgroup, record.volumes, record.fingerprint)).unwrap_or_default();
         let mut disks = Vec::from_iter(self.mounted(dir).ok().flatten());
         // The last server may have ended during a snapshot.
         if disks.first().map(Disk::thaw).is_some() {
             disks.extend(volumes.iter().filter_map(|volume| Disk::adopt(&Image::of(volume)).ok()?));
         }
-        Ok(Some(Running { dir: dir.into(), process, disks, cgroup, _range: range }))
+        Ok(Some(Running { dir: dir.into(), process, disks, cgroup, _range: range, fingerprint, is_resumed: false }))
+    }
+
+    fn jail(&self, dir: &Path, spec: &Spec, nest: Option<(&Launch, Origin)>) -> io::Result<Running> {
+        let range = self.ranges.as_ref().map(Ranges::allocate).transpose()?;
+        let (mut plan, mut program) =
+            (plan::draw(&self.host, dir, &self.scratch, spec, range.as_ref())?, self.guest.as_fd());
+        if let Some((launch, origin)) = nest {
+            launch.adapt(&mut plan, origin)?;
+            if self.monitor.get().is_none() {
+                let _ = self.monitor.set(sealed_program("stockade-monitor", nest::MONITOR)?);
+            }
+            program = self.monitor.wait().as_fd();
+        }
+        let (volumes, fingerprint) = (
+            spec.volumes.iter().map(|volume| volume.dir.clone()).collect(),
+            nest.map(|(launch, _)| launch.fingerprint()),
+        );
+        let record =
+            Record { version: Record::VERSION, ids: plan.ids, cgroup: plan.cgroup.clone(), volumes, fingerprint };
+        fs::write(dir.join(RECORD), serde_json::to_vec(&record)?).context("record the sandbox")?;
+        File::options().create(true).append(true).open(dir.join(SPOOL)).context("make the spool for output")?;
+        let _ = fs::remove_file(dir.join(SOCKET));
+        let listener = at_socket(dir, UnixListener::bind).context("make the agent's socket")?;
+        let starting = self.spawner.begin(plan, program, listener.as_fd())?;
+        let mut disks = Vec::from_iter(self.provide_disk(dir, spec.disk_mib)?);
+        for volume in record.volumes.iter().filter(|_| self.host.is_root) {
+            let _turn = self.mounting.lock();
+            disks.push(Disk::reach(&Image::of(volume)).context("mount a volume")?);
+        }
+        let process = starting.finish(&disks)?;
+
+        let is_resumed = nest.is_some_and(|(_, origin)| origin == Origin::Memory);
+        Ok(Running {
+            dir: dir.into(),
+            process,
+            disks,
+            cgroup: record.cgroup,
+            _range: range,
+            fingerprint: record.fingerprint,
+            is_resumed,
+        })
     }
 }
 
@@ -200,23 +269,27 @@ impl Runtime for Container {
         self.host.capabilities()
     }
 
+    fn check(&self, kernel: Kernel) -> Result<bool, Check> {
+        Tools::find(&self.data_dir, kernel, self.host.is_root).map(|tools| tools.is_emulated)
+    }
+
     fn start(&self, dir: &Path, spec: &Spec) -> io::Result<Box<dyn Machine>> {
-        let range = self.ranges.as_ref().map(Ranges::allocate).transpose()?;
-        let plan = plan::draw(&self.host, dir, &self.scratch, spec, range.as_ref())?;
-        let volumes = spec.volumes.iter().map(|volume| volume.dir.clone()).collect();
-        let record = Record { version: Record::VERSION, ids: plan.ids, cgroup: plan.cgroup.clone(), volumes };
-        fs::write(dir.join(RECORD), serde_json::to_vec(&record)?).context("record the sandbox")?;
-        File::options().create(true).append(true).open(dir.join(SPOOL)).context("make the spool for output")?;
-        let _ = fs::remove_file(dir.join(SOCKET));
-        let listener = at_socket(dir, UnixListener::bind).context("make the agent's socket")?;
-        let starting = self.spawner.begin(plan, self.guest.as_fd(), listener.as_fd())?;
-        let mut disks = Vec::from_iter(self.provide_disk(dir, spec.disk_mib)?);
-        for volume in record.volumes.iter().filter(|_| self.host.is_root) {
-            let _turn = self.mounting.lock();
-            disks.push(Disk::reach(&Image::of(volume)).context("mount a volume")?);
+        let Some(kernel) = spec.kernel else {
+            return memory::discard(dir).and_then(|()| Ok(Box::new(self.jail(dir, spec, None)?) as _));
+        };
+        let tools =
+            Tools::find(&self.data_dir, kernel, self.host.is_root).map_err(|check| io::Error::other(check.detail))?;
+        let launch = Launch { tools, dir, spec };
+        for origin in launch.origins()? {
+            let running = Box::new(self.jail(dir, spec, Some((&launch, origin)))?);
+            let Err(error) = launch.finish(origin) else { return Ok(running) };
+            self.stop(dir, Some(running))?;
+            if origin == Origin::Nothing {
+                return Err(error);
+            }
+            tracing::warn!(%error, "cannot start from saved memory, so the sandbox has only its files");
         }
-        let process = starting.finish(&disks)?;
-        Ok(Box::new(Running { dir: dir.into(), process, disks, cgroup: record.cgroup, _range: range }))
+        Err(io::ErrorKind::NotFound.into())
     }
 
     fn adopt(&self, dir: &Path) -> io::Result<Option<Box<dyn Machine>>> {

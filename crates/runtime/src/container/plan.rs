@@ -68,6 +68,7 @@ pub fn draw(host: &Host, dir: &Path, scratch: &Path, spec: &Spec, range: Option<
             protected: spec.protected.clone(),
             additions: spec.additions.clone(),
             is_harvested: spec.is_harvested,
+            nest: None,
             shared_memory_mib: (spec.caps.memory_bytes >> 21).max(1),
         },
         handles,

@@ -7,11 +7,11 @@ use std::{fs, io};
 
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use stockade_api::{Code, Error, Limits, Result, SandboxId, VolumeMount, random_hex};
+use stockade_api::{Code, Error, Limits, Result, SandboxId, Tier, VolumeMount, random_hex};
 use stockade_policy::{Files, Grant, Packages};
 use stockade_runtime::link::Link;
 use stockade_runtime::{
-    Additions, Caps, Machine, OutputLimits, Overlay, Protected, Runtime, Sockets, Spec, Top, Verdict, Volume,
+    Additions, Caps, Kernel, Machine, OutputLimits, Overlay, Protected, Runtime, Sockets, Spec, Top, Verdict, Volume,
     WORKSPACE, diagnose,
 };
 
@@ -26,6 +26,7 @@ const OWNER: &str = "owner";
 
 /// What an instance's filesystem has beside the template.
 pub struct Fittings {
+    kernel: Option<Kernel>,
     image: Option<Arc<Fitted>>,
     workspace: Option<PathBuf>,
     packages: Packages,
@@ -42,7 +43,19 @@ impl Fittings {
         // An image has apt sources of its own.
         packages.retain(|group, _| group != "apt" || parts.image.is_none());
         let (image, workspace) = (parts.image.clone(), parts.workspace.as_ref().map(Layer::files));
-        Self { image, workspace, packages, protected: Protected { read_only, hidden }, additions, volumes: Vec::new() }
+        Self {
+            kernel: None,
+            image,
+            workspace,
+            packages,
+            protected: Protected { read_only, hidden },
+            additions,
+            volumes: Vec::new(),
+        }
+    }
+
+    pub fn on(self, tier: Tier) -> Self {
+        Self { kernel: kernel_of(tier), ..self }
     }
 
     pub fn with_volumes(self, volumes: &[(String, VolumeMount)]) -> Self {
@@ -51,13 +64,21 @@ impl Fittings {
 
     /// Whether one from its template's pool would do.
     pub fn is_empty(&self) -> bool {
-        let Self { image: _, workspace, packages, protected, additions, volumes } = self;
+        let Self { kernel: _, image: _, workspace, packages, protected, additions, volumes } = self;
         *additions == Additions::default()
             && volumes.is_empty()
             && workspace.is_none()
             && packages.is_empty()
             && protected.read_only.is_empty()
             && protected.hidden.is_empty()
+    }
+}
+
+pub fn kernel_of(tier: Tier) -> Option<Kernel> {
+    match tier {
+        Tier::Gvisor => Some(Kernel::Gvisor),
+        Tier::Microvm => Some(Kernel::Microvm),
+        Tier::Container | Tier::Isolate => None,
     }
 }
 
@@ -142,7 +163,8 @@ impl Factory {
 
     fn start(&self, dir: &Path, limits: Limits, fittings: Fittings) -> io::Result<Box<dyn Machine>> {
         fs::create_dir_all(dir)?;
-        let (overlays, Fittings { image, protected, additions, volumes, .. }) = (self.overlays(&fittings)?, fittings);
+        let (overlays, Fittings { kernel, image, protected, additions, volumes, .. }) =
+            (self.overlays(&fittings)?, fittings);
         let volume = |(id, mount): (String, VolumeMount)| Volume {
             dir: self.volume_dir(&id),
             at: mount.path.into(),
@@ -152,6 +174,7 @@ impl Factory {
         self.runtime.start(
             dir,
             &Spec {
+                kernel,
                 overlays,
                 volumes: volumes.into_iter().map(volume).collect(),
                 protected,
@@ -250,7 +273,15 @@ impl Instance {
 
     /// Whether a pause needs the agent's help.
     pub fn pauses_by_signal(&self) -> bool {
-        !self.factory.runtime.capabilities().freezes
+        !self.factory.runtime.capabilities().freezes || self.has_own_kernel()
+    }
+
+    pub fn has_own_kernel(&self) -> bool {
+        self.of_machine(|machine| machine.nest()).is_some()
+    }
+
+    pub fn is_resumed(&self) -> bool {
+        self.of_machine(|machine| Some(machine.is_resumed())) == Some(true)
     }
 
     pub async fn set_frozen(&self, is_frozen: bool) -> Result<()> {

@@ -3,6 +3,7 @@
 mod admission;
 mod images;
 mod instance;
+mod memory;
 mod meters;
 mod network;
 mod overcommit;
@@ -64,6 +65,7 @@ pub struct Settings {
     pub authority: Authority,
     pub images: ImageSettings,
     pub gpus: GpuSettings,
+    pub allows_emulation: bool,
 }
 
 pub struct LocalWorker {
@@ -71,6 +73,9 @@ pub struct LocalWorker {
     factory: Arc<Factory>,
     admission: Admission,
     pool: Pool,
+    /// It fills once that tier has been used.
+    gvisor_pool: (Pool, std::sync::Once),
+    allows_emulation: bool,
     pool_limits: Limits,
     warm: Mutex<Vec<(Warm, Pool)>>,
     gpus: Gpus,
@@ -105,7 +110,7 @@ impl LocalWorker {
         let limits = [Limit::Cpus, Limit::MemoryMib, Limit::DiskMib, Limit::Pids].into_iter().zip(enforced);
         let offer = Offer {
             worker: "local".into(),
-            tiers: vec![Tier::Container],
+
             gpus: settings.gpus.devices.clone(),
             unenforced: limits.filter(|(_, enforced)| !enforced).map(|(limit, _)| limit).collect(),
             largest: largest_limits(data_dir).map_err(failed)?,
@@ -120,10 +125,14 @@ impl LocalWorker {
             headroom_bytes: headroom,
         };
         let factory = Arc::new(Factory { runtime, template, data_dir: data_dir.into(), headroom, output, room });
+        let pool_of =
+            |tier| Pool::new(tier, factory.clone(), settings.pool, settings.pool_limits, None, Startup::default());
         Ok(Self {
             offer,
             admission: Admission::new(settings.max_running, settings.max_waiting),
-            pool: Pool::new(factory.clone(), settings.pool, settings.pool_limits, None, Startup::default()),
+            pool: pool_of(Tier::Container),
+            gvisor_pool: (pool_of(Tier::Gvisor), std::sync::Once::new()),
+            allows_emulation: settings.allows_emulation,
             pool_limits: settings.pool_limits,
             warm: Mutex::default(),
             gpus: Gpus::new(settings.gpus)?,
@@ -198,7 +207,12 @@ impl LocalWorker {
     }
 
     fn pool_for(&self, blueprint: &Blueprint, launch: &Launch) -> Option<Pool> {
-        let Some(image) = &blueprint.image else { return Some(self.pool.clone()) };
+        let image = match (blueprint.tier, &blueprint.image) {
+            (Tier::Container, Some(image)) => image,
+            (Tier::Container, None) => return Some(self.pool.clone()),
+            (Tier::Gvisor, None) => return Some(self.gvisor_pool.0.clone()),
+            _ => return None,
+        };
         let fits = |it: &Warm| {
             it.image == *image
                 && it.project.as_ref().is_none_or(|own| *own == blueprint.project)
@@ -215,7 +229,12 @@ impl LocalWorker {
             return None;
         };
         let is_running = instance.adopt().await;
-        let found = (blueprint.id.clone(), if is_running { Presence::Running } else { Presence::DiskOnly });
+        let presence = match is_running {
+            true => Presence::Running,
+            false if blueprint.is_paused && stockade_runtime::memory::exists(&instance.dir) => Presence::Saved,
+            false => Presence::DiskOnly,
+        };
+        let found = (blueprint.id.clone(), presence);
         let slot = is_running.then(|| self.admission.force_slot()).flatten();
         // Without its image it cannot start again, and says why then.
         let parts = Parts {
@@ -273,6 +292,29 @@ impl Worker for LocalWorker {
         &self.offer
     }
 
+    async fn check_tier(&self, tier: Tier) -> Result<bool> {
+        let absent = |why: &str, hint: String| {
+            Error::new(Code::Unsupported, format!("this server has no `{tier}` tier{why}"), hint)
+        };
+        let Some(kernel) = instance::kernel_of(tier) else {
+            return (tier == Tier::Container)
+                .then_some(false)
+                .ok_or_else(|| absent("", "use `container`, `gvisor` or `microvm`".into()));
+        };
+        match self.factory.runtime.check(kernel) {
+            Err(check) => Err(absent(&format!(": {}", check.detail), check.remedy.unwrap_or_default())),
+            Ok(true) if !self.allows_emulation => {
+                let hint = "use `gvisor`, or a host with KVM; `serve --allow-emulation` is for tests, and no security boundary";
+                Err(absent(": KVM does not work on its host", hint.into()))
+            }
+            Ok(is_emulated) => Ok(is_emulated),
+        }
+    }
+
+    async fn carries_memory(&self, id: &SandboxId) -> bool {
+        self.find(id).is_ok_and(|it| it.instance.is_resumed() || stockade_runtime::memory::exists(&it.instance.dir))
+    }
+
     async fn reconcile(&self, keep: Vec<Blueprint>, overseer: Arc<dyn Overseer>) -> Result<Vec<(SandboxId, Presence)>> {
         self.overseer.get_or_init(|| overseer);
         let mut wanted: HashMap<SandboxId, Blueprint> = keep.into_iter().map(|it| (it.id.clone(), it)).collect();
@@ -312,7 +354,9 @@ impl Worker for LocalWorker {
         }
         let parts = Parts { image: self.image(&blueprint).await?, workspace };
         let (id, edits) = (blueprint.id.clone(), self.gpus.edits(&blueprint.gpus)?);
-        let fittings = Fittings::new(&parts, &blueprint.grant, edits.additions).with_volumes(&blueprint.volumes);
+        let fittings = Fittings::new(&parts, &blueprint.grant, edits.additions)
+            .with_volumes(&blueprint.volumes)
+            .on(blueprint.tier);
         let network = self.network(&mut blueprint)?;
         let warm =
             match self.pool_for(&blueprint, &launch).filter(|_| fittings.is_empty() && blueprint.snapshot.is_none()) {
@@ -336,6 +380,9 @@ impl Worker for LocalWorker {
             instance.discard().await;
             return Err(error);
         }
+        if blueprint.tier == Tier::Gvisor && blueprint.image.is_none() {
+            self.gvisor_pool.1.call_once(|| self.gvisor_pool.0.start());
+        }
         self.insert(instance, network, blueprint, parts, Some(slot));
         if !is_warm && let Err(error) = self.find(&id)?.launch(&launch, edits.library_folders.as_deref()).await {
             return self.delete(&id).await.and(Err(error));
@@ -353,30 +400,32 @@ impl Worker for LocalWorker {
     }
 
     async fn set_paused(&self, id: &SandboxId, is_paused: bool) -> Result<()> {
-        self.find(id)?.set_paused(is_paused).await
+        let sandbox = self.find(id)?;
+        match sandbox.instance.link() {
+            None if !is_paused && stockade_runtime::memory::exists(&sandbox.instance.dir) => {
+                self.start(id, Launch::default()).await
+            }
+            _ => sandbox.set_paused(is_paused).await,
+        }
     }
 
     async fn stop(&self, id: &SandboxId) -> Result<()> {
         let sandbox = self.find(id)?;
-        sandbox.network.close().await;
-        if let Ok(guest) = sandbox.guest() {
-            guest.save().await;
-        }
-        let _turn = sandbox.disk_turn.lock().await;
-        sandbox.is_paused.store(false, Ordering::Relaxed);
-        *sandbox.slot.lock() = None;
-        sandbox.instance.stop().await
+        sandbox.discard_memory().await?;
+        sandbox.stop().await
     }
 
     async fn start(&self, id: &SandboxId, launch: Launch) -> Result<()> {
         // A stop that failed may have left it running.
-        self.stop(id).await?;
+        self.find(id)?.stop().await?;
+        self.check_tier(self.find(id)?.blueprint.tier).await?;
         let sandbox = self.find(id)?;
         let (slot, turn) = (self.admission.slot()?, self.admission.turn().await?);
         let parts = Parts { image: self.image(&sandbox.blueprint).await?, workspace: self.layer(&sandbox.blueprint)? };
         let edits = self.gpus.edits(&sandbox.blueprint.gpus)?;
         let fittings = Fittings::new(&parts, &sandbox.network.grant.lock(), edits.additions)
-            .with_volumes(&sandbox.blueprint.volumes);
+            .with_volumes(&sandbox.blueprint.volumes)
+            .on(sandbox.blueprint.tier);
         let disk_turn = sandbox.disk_turn.lock().await;
         reviews::forget_stamp(&sandbox.instance.dir)?;
         let started = sandbox.instance.start(sandbox.blueprint.limits, fittings).await;
@@ -386,7 +435,7 @@ impl Worker for LocalWorker {
         }
         sandbox.instance.limit_growth_at_first();
         *sandbox.slot.lock() = Some(slot);
-        sandbox.is_restarted.store(true, Ordering::Relaxed);
+        sandbox.is_restarted.store(!sandbox.instance.is_resumed(), Ordering::Relaxed);
         drop((turn, disk_turn));
         if let Err(error) = sandbox.launch(&launch, edits.library_folders.as_deref()).await {
             tracing::warn!(sandbox = id.as_str(), code = ?error.code, "a sandbox has woken, and is not ready");
@@ -501,7 +550,8 @@ impl Worker for LocalWorker {
             match blocking(move || images.fitted(&id)).await.flatten() {
                 Ok(image) => {
                     let (factory, image) = (self.factory.clone(), Some(image.into()));
-                    let pool = Pool::new(factory, warm.size, self.pool_limits, image, warm.startup.clone());
+                    let pool =
+                        Pool::new(Tier::Container, factory, warm.size, self.pool_limits, image, warm.startup.clone());
                     pool.start();
                     self.warm.lock().push((warm, pool));
                 }
@@ -511,7 +561,7 @@ impl Worker for LocalWorker {
     }
 
     async fn shut_down(&self) {
-        tokio::join!(self.pool.drain(), self.keep_warm(Vec::new()));
+        tokio::join!(self.pool.drain(), self.gvisor_pool.0.drain(), self.keep_warm(Vec::new()));
         report_traffic(&self.sandboxes, true).await;
         // If someone has removed the data directory, no later server could find these.
         let stranded: Vec<_> = self.sandboxes.lock().values().filter(|it| !it.instance.exists()).cloned().collect();

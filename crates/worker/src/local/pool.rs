@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use stockade_api::{Limits, Result, SandboxId};
+use stockade_api::{Limits, Result, SandboxId, Tier};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -26,6 +26,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(10);
 pub struct Pool(Arc<Shared>);
 
 struct Shared {
+    tier: Tier,
     factory: Arc<Factory>,
     size: usize,
     limits: Limits,
@@ -40,6 +41,7 @@ struct Shared {
 
 impl Pool {
     pub fn new(
+        tier: Tier,
         factory: Arc<Factory>,
         size: usize,
         limits: Limits,
@@ -47,7 +49,7 @@ impl Pool {
         startup: Startup,
     ) -> Self {
         let (ready, taken, closing, tasks) = Default::default();
-        Self(Arc::new(Shared { factory, size, limits, image, startup, ready, taken, closing, tasks }))
+        Self(Arc::new(Shared { tier, factory, size, limits, image, startup, ready, taken, closing, tasks }))
     }
 
     pub fn start(&self) {
@@ -93,7 +95,7 @@ impl Shared {
     /// Nothing serves its network until it is taken.
     async fn make(&self) -> Result<Instance> {
         self.factory.require_space()?;
-        let fittings = Fittings::new(&self.parts(), &Default::default(), Default::default());
+        let fittings = Fittings::new(&self.parts(), &Default::default(), Default::default()).on(self.tier);
         let instance = self.factory.create(self.limits, fittings).await?;
         let start = async { startup::run(&self.guest(&instance)?, &self.startup, &Default::default()).await };
         if let Some(Err(error)) = self.closing.run_until_cancelled(start).await {

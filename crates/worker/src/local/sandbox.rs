@@ -61,40 +61,78 @@ impl Sandbox {
     }
 
     pub async fn set_paused(&self, is_paused: bool) -> Result<()> {
-        let held = self.hold_still(is_paused).await;
+        let held = self.hold_still(is_paused, self.keep_memory()).await;
         self.is_paused.store(is_paused && held.is_ok(), Ordering::Relaxed);
         held
     }
 
+    pub async fn stop(&self) -> Result<()> {
+        self.network.close().await;
+        if self.instance.has_own_kernel() {
+            self.instance.set_frozen(false).await?;
+        }
+        if let Ok(guest) = self.guest() {
+            guest.save().await;
+        }
+        let _turn = self.disk_turn.lock().await;
+        self.is_paused.store(false, Ordering::Relaxed);
+        *self.slot.lock() = None;
+        self.instance.stop().await
+    }
+
     /// Does `work` while nothing changes the disk.
     pub async fn while_still<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.while_stopped(work, true).await
+    }
+
+    /// The same, but a kernel of its own is left running, so that it can be saved.
+    pub async fn while_quiet<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.while_stopped(work, !self.instance.has_own_kernel()).await
+    }
+
+    async fn while_stopped<T>(&self, work: impl Future<Output = Result<T>>, freezes: bool) -> Result<T> {
         let _turn = self.disk_turn.lock().await;
         if self.is_paused.load(Ordering::Relaxed) || self.instance.link().is_none() {
             return work.await;
         }
-        self.hold_still(true).await?;
-        let done = work.await;
-        self.hold_still(false).await.and(done)
+        let still = if freezes { self.hold_still(true, async { Ok(()) }).await } else { self.tell(true).await };
+        let done = match still {
+            Ok(()) => work.await,
+            Err(error) => Err(error),
+        };
+        self.hold_still(false, async { Ok(()) }).await.and(done)
     }
 
     /// Where the kernel holds the workload, an agent that is gone or does not answer is no obstacle.
-    async fn hold_still(&self, is_still: bool) -> Result<()> {
-        let by_signal = self.instance.pauses_by_signal();
-        let tell = async |is_still| {
-            let guest = self.guest().ok().filter(|_| self.instance.link().is_some_and(|link| !link.is_closed()));
-            let Some(guest) = guest else { return Ok(()) };
-            guest.set_paused(is_still, by_signal).await.or_else(|error| if by_signal { Err(error) } else { Ok(()) })
+    async fn tell(&self, is_still: bool) -> Result<()> {
+        let (by_signal, guest) = (self.instance.pauses_by_signal(), self.guest().ok());
+        let Some(guest) = guest.filter(|_| self.instance.link().is_some_and(|link| !link.is_closed())) else {
+            return Ok(());
         };
-        let held = async { tell(true).await.and(self.instance.set_frozen(true).await) };
+        let is_needed = by_signal && !self.instance.has_own_kernel();
+        guest.set_paused(is_still, by_signal).await.or_else(|error| if is_needed { Err(error) } else { Ok(()) })
+    }
+
+    /// `before_freezing` is done only on the way in. After a failure the workload goes on.
+    async fn hold_still(&self, is_still: bool, before_freezing: impl Future<Output = Result<()>>) -> Result<()> {
+        let held = async {
+            self.tell(true).await?;
+            before_freezing.await?;
+            self.instance.set_frozen(true).await
+        };
         let held = if is_still { held.await } else { Ok(()) };
         if is_still && held.is_ok() {
             return held;
         }
-        held.and(self.instance.set_frozen(false).await).and(tell(false).await)
+        held.and(self.discard_memory().await).and(self.instance.set_frozen(false).await).and(self.tell(false).await)
     }
 
     /// What comes between the start of its machine and its first command.
     pub async fn launch(&self, launch: &Launch, library_folders: Option<&[String]>) -> Result<()> {
+        // Its processes were stopped when its memory was saved.
+        if self.instance.is_resumed() {
+            return self.tell(false).await;
+        }
         let guest = self.guest()?;
         if let Some(folders) = library_folders {
             startup::link_libraries(&guest, folders).await;

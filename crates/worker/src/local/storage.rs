@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use async_trait::async_trait;
 use stockade_api::{Code, Error, Result, SandboxId, SnapshotId};
-use stockade_runtime::Runtime;
+use stockade_runtime::{Runtime, memory};
 use tokio::sync::RwLock;
 
 use super::instance::Instance;
@@ -52,13 +52,15 @@ impl LocalWorker {
         let snapshot = self.snapshots.lock().get(id).cloned().ok_or_else(gone)?;
         let is_there = snapshot.is_there.read().await;
         is_there.then_some(()).ok_or_else(gone)?;
-        let (from, to, moves) = (self.snapshot_dir(id), to.to_owned(), snapshot.purpose == Purpose::OneCopy);
+        let (from, to, moves) =
+            (self.snapshot_dir(id), to.to_owned(), matches!(snapshot.purpose, Purpose::OneCopy | Purpose::Reading));
         if !moves {
             self.room_for_copy(from.clone()).await?;
         }
         self.with_runtime("copy the snapshot", move |runtime| {
-            fs::create_dir_all(&to)?;
-            if moves { runtime.move_disk(&from, &to) } else { runtime.copy_disk(&from, &to) }
+            fs::create_dir_all(&to).and_then(|()| memory::discard(&to))?;
+            if moves { runtime.move_disk(&from, &to) } else { runtime.copy_disk(&from, &to) }?;
+            memory::copy(&from, &to).map(drop)
         })
         .await
     }
@@ -108,7 +110,7 @@ impl Storage for LocalWorker {
         self.with_runtime("measure the disk", move |runtime| runtime.disk_bytes(&dir)).await
     }
 
-    async fn snapshot(&self, id: &SandboxId, snapshot: &SnapshotId, purpose: Purpose) -> Result<u64> {
+    async fn snapshot(&self, id: &SandboxId, snapshot: &SnapshotId, purpose: Purpose) -> Result<(u64, bool)> {
         let (sandbox, dir) = (self.find(id)?, self.snapshot_dir(snapshot));
         let Blueprint { project, image, workspace, .. } = sandbox.blueprint.clone();
         let (footing, _parts) = (Footing { project, image, workspace }, sandbox.parts.clone());
@@ -116,14 +118,14 @@ impl Storage for LocalWorker {
             .lock()
             .insert(snapshot.clone(), Arc::new(Snapshot { footing, purpose, _parts, is_there: true.into() }));
         let make = async {
-            let (from, to) = (sandbox.instance.dir.clone(), dir.clone());
-            let bytes = self.room_for_copy(from.clone()).await?;
-            let copy = move |runtime: &dyn Runtime| fs::create_dir(&to).and_then(|()| runtime.copy_disk(&from, &to));
-            sandbox.while_still(self.with_runtime("copy the sandbox's disk", copy)).await?;
+            let bytes = self.room_for_copy(sandbox.instance.dir.clone()).await?;
+            fs::create_dir(&dir).map_err(|error| Error::data_io("make the snapshot", &error))?;
+            let has_memory = sandbox.while_quiet(sandbox.copy_to(dir.clone(), purpose != Purpose::Reading)).await?;
+            let bytes = bytes + memory::bytes(&dir);
             if purpose == Purpose::Keeping {
                 self.with_runtime("flush the snapshot", move |runtime| runtime.flush_disk(&dir)).await?;
             }
-            Ok(bytes)
+            Ok((bytes, has_memory))
         };
         let made = make.await;
         if made.is_err() {

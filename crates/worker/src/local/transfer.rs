@@ -69,7 +69,7 @@ impl LocalWorker {
         let full = |_| Error::new(Code::ServerFull, "too many exports are under way", "retry shortly");
         let (mut whole, turn) =
             (self.task(&sandbox, Goal::Rehearse)?, self.exports.clone().try_acquire_owned().map_err(full)?);
-        let bytes = self.snapshot(id, &snapshot, Purpose::OneCopy).await?;
+        let (bytes, _) = self.snapshot(id, &snapshot, Purpose::Reading).await?;
         // An instance with no owner goes at the next start, whatever happens.
         let copy = self.instance_from(&snapshot).await;
         let (copy, runtime) = (self.delete_snapshot(&snapshot).await.and(copy)?, self.factory.runtime.clone());

@@ -1,0 +1,48 @@
+//! Runs a sandbox under a kernel of its own. Internal.
+//!
+//! One static program has two parts. The outer is process 1 of the jail, and runs gVisor or QEMU there. The inner is
+//! process 1 of that kernel, and starts the agent. One byte stream joins them, and the outer trusts nothing on it.
+
+mod files;
+mod inner;
+mod interfaces;
+mod outer;
+mod trunk;
+
+use std::io;
+
+/// As the inner part's first argument.
+const IN_GVISOR: &str = "gvisor";
+const IN_LINUX: &str = "linux";
+
+fn main() -> io::Result<()> {
+    match std::env::args().nth(1).as_deref() {
+        Some(IN_GVISOR) => inner::run(inner::Gvisor::default()),
+        Some(IN_LINUX) => inner::run(inner::Linux::default()),
+        _ => outer::run(),
+    }
+}
+
+trait Context<T> {
+    fn context(self, action: &str) -> io::Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, action: &str) -> io::Result<T> {
+        self.map_err(Into::into).map_err(|error| io::Error::new(error.kind(), format!("cannot {action}: {error}")))
+    }
+}
+
+fn check<T: Into<i64> + Copy>(result: T) -> io::Result<T> {
+    if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    std::thread::Builder::new().stack_size(256 * 1024).spawn(work).map(drop)
+}
+
+fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(bytes)
+}

@@ -1,0 +1,197 @@
+//! Carries connections, each with credit of its own. One that fails is reset, so that nobody takes a part for the whole.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, Shutdown, sockopt};
+
+use super::{Frame, Kind, Outbox, frame};
+
+const WINDOW: usize = 256 * 1024;
+const CHUNK: usize = 64 * 1024;
+/// What a frame costs beside its payload.
+const OVERHEAD: usize = 64;
+/// A little more than the server carries for one sandbox.
+const MAX_CHANNELS: usize = 320;
+/// How often a write that is stuck looks whether it is still wanted.
+const STUCK: Duration = Duration::from_millis(250);
+
+pub struct Channels {
+    outbox: Outbox,
+    open: Mutex<HashMap<u32, Arc<Channel>>>,
+    /// The two parts have even numbers and odd.
+    next: AtomicU32,
+}
+
+struct Channel {
+    id: u32,
+    socket: OwnedFd,
+    arrivals: mpsc::Sender<Frame>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Sent and not yet credited, and received and not yet written.
+    owed: usize,
+    queued: usize,
+    is_read: bool,
+    /// Whether all was written, once no more will be.
+    is_written: Option<bool>,
+    is_reset: bool,
+}
+
+impl Channels {
+    pub fn new(outbox: Outbox, first: u32) -> Arc<Self> {
+        Arc::new(Self { outbox, open: Mutex::default(), next: first.into() })
+    }
+
+    pub fn open(self: &Arc<Self>, socket: OwnedFd, destination: Vec<u8>) {
+        let (id, outbox) = (self.next.fetch_add(2, Ordering::Relaxed), self.outbox.clone());
+        self.add(id, socket, move |_| {
+            outbox.send(frame(Kind::Open, id, &destination));
+            Ok(())
+        });
+    }
+
+    /// `prepare` may block.
+    pub fn add(
+        self: &Arc<Self>,
+        id: u32,
+        socket: OwnedFd,
+        prepare: impl FnOnce(&OwnedFd) -> io::Result<()> + Send + 'static,
+    ) {
+        let (arrivals, frames) = mpsc::channel();
+        let _ = sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(STUCK));
+        let _ = (sockopt::set_socket_linger(&socket, Some(Duration::ZERO)), sockopt::set_tcp_nodelay(&socket, true));
+        let channel = Arc::new(Channel { id, socket, arrivals, state: Mutex::default(), changed: Condvar::new() });
+        let has_room = {
+            let mut open = self.open.lock();
+            open.len() < MAX_CHANNELS && open.insert(id, channel.clone()).is_none()
+        };
+        let (own, its) = (self.clone(), channel.clone());
+        let carry = move || {
+            let (reader, read) = (own.clone(), its.clone());
+            match prepare(&its.socket).and_then(|()| crate::spawn(move || reader.read(&read))) {
+                Ok(()) => own.write(&its, &frames),
+                Err(_) => own.fail(&its),
+            }
+        };
+        if !has_room || crate::spawn(carry).is_err() {
+            self.fail(&channel);
+        }
+    }
+
+    /// Takes `Data`, `Credit`, `End` and `Reset`.
+    pub fn deliver(&self, arrived: Frame) {
+        let Some(channel) = self.open.lock().get(&arrived.channel).cloned() else { return };
+        let mut state = channel.state.lock();
+        match (arrived.kind, arrived.payload.first_chunk()) {
+            (Kind::Credit, Some(count)) => state.owed = state.owed.saturating_sub(u32::from_le_bytes(*count) as usize),
+            (Kind::Reset, _) => MutexGuard::unlocked(&mut state, || self.cut(&channel)),
+            _ if state.queued > WINDOW + CHUNK + OVERHEAD => MutexGuard::unlocked(&mut state, || self.fail(&channel)),
+            _ => {
+                state.queued += arrived.payload.len() + OVERHEAD;
+                let _ = channel.arrivals.send(arrived);
+            }
+        }
+        channel.changed.notify_one();
+    }
+
+    /// For when the other part is a new one.
+    pub fn cut_all(&self) {
+        let all: Vec<_> = self.open.lock().values().cloned().collect();
+        all.iter().for_each(|channel| self.cut(channel));
+    }
+
+    fn read(&self, channel: &Channel) {
+        let mut buffer = vec![0; CHUNK];
+        loop {
+            let received =
+                rustix::io::retry_on_intr(|| rustix::net::recv(&channel.socket, &mut buffer[..], RecvFlags::empty()));
+            let mut state = channel.state.lock();
+            channel.changed.wait_while(&mut state, |it| it.owed >= WINDOW && !it.is_reset);
+            match received {
+                _ if state.is_reset => return,
+                Ok((0, _)) => break,
+                Ok((count, _)) => {
+                    state.owed += count + OVERHEAD;
+                    self.outbox.send(frame(Kind::Data, channel.id, &buffer[..count]));
+                }
+                Err(_) => return MutexGuard::unlocked(&mut state, || self.fail(channel)),
+            }
+        }
+        self.outbox.send(frame(Kind::End, channel.id, &[]));
+        self.end_half(channel, |it| it.is_read = true);
+    }
+
+    /// After a failure the rest is dropped, since an early answer may still be there to read.
+    fn write(&self, channel: &Channel, frames: &mpsc::Receiver<Frame>) {
+        let (mut is_broken, mut earned) = (false, 0);
+        while let Ok(Frame { kind, payload, .. }) = frames.recv() {
+            match kind {
+                Kind::Data if is_broken || channel.write_all(&payload).is_ok() => {}
+                Kind::Data => {
+                    is_broken = true;
+                    self.end_half(channel, |it| it.is_written = Some(false));
+                }
+                Kind::End => {
+                    let _ = rustix::net::shutdown(&channel.socket, Shutdown::Write);
+                    return self.end_half(channel, |it| it.is_written = Some(!is_broken));
+                }
+                _ => return,
+            }
+            earned += payload.len() + OVERHEAD;
+            if earned >= WINDOW / 4 {
+                channel.state.lock().queued -= earned;
+                self.outbox.send(frame(Kind::Credit, channel.id, &(std::mem::take(&mut earned) as u32).to_le_bytes()));
+            }
+        }
+    }
+
+    fn end_half(&self, channel: &Channel, note: impl FnOnce(&mut State)) {
+        let mut state = channel.state.lock();
+        note(&mut state);
+        match state.is_written.filter(|_| state.is_read && !state.is_reset) {
+            Some(true) => {
+                let _ = sockopt::set_socket_linger(&channel.socket, None);
+                self.open.lock().remove(&channel.id);
+            }
+            Some(false) => MutexGuard::unlocked(&mut state, || self.fail(channel)),
+            None => {}
+        }
+    }
+
+    fn fail(&self, channel: &Channel) {
+        self.outbox.send(frame(Kind::Reset, channel.id, &[]));
+        self.cut(channel);
+    }
+
+    /// Its socket closes, with a reset, once both of its threads have gone.
+    fn cut(&self, channel: &Channel) {
+        self.open.lock().remove(&channel.id);
+        channel.state.lock().is_reset = true;
+        channel.changed.notify_one();
+        let _ = channel.arrivals.send(Frame { kind: Kind::Reset, channel: channel.id, payload: Vec::new() });
+        let _ = rustix::net::shutdown(&channel.socket, Shutdown::Read);
+    }
+}
+
+impl Channel {
+    fn write_all(&self, mut bytes: &[u8]) -> Result<(), Errno> {
+        while !bytes.is_empty() {
+            match rustix::net::send(&self.socket, bytes, SendFlags::NOSIGNAL) {
+                Err(Errno::AGAIN | Errno::INTR) if !self.state.lock().is_reset => {}
+                sent => bytes = &bytes[sent?..],
+            }
+        }
+        Ok(())
+    }
+}
