@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -32,18 +32,30 @@ pub struct Server {
 
 /// Starts a server with a warm pool of `pool`, for the time of `work`.
 pub async fn with_server<T>(pool: usize, work: impl AsyncFnOnce(&Server) -> Result<T>) -> Result<T> {
+    with_server_of(&connect::this_program()?, pool, work).await
+}
+
+/// The same with another build.
+pub async fn with_server_of<T>(program: &Path, pool: usize, work: impl AsyncFnOnce(&Server) -> Result<T>) -> Result<T> {
     // Beside the real data, so that it is on the same kind of disk.
     let parent = connect::data_dir()?;
     let unusable =
         |error| Error::invalid(format!("cannot write to {}: {error}", parent.display()), "set STOCKADE_DATA_DIR");
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&parent).map_err(unusable)?;
     let dir = tempfile::Builder::new().prefix("scratch-").tempdir_in(&parent).map_err(unusable)?;
+    // It measures and checks what is installed, emulated or not.
+    if parent.join("tiers").exists() {
+        let tiers = std::path::absolute(parent.join("tiers"))
+            .and_then(|tiers| std::os::unix::fs::symlink(tiers, dir.path().join("tiers")));
+        let config = if program == connect::this_program()? { "allow_emulation = true" } else { "" };
+        tiers.and_then(|()| fs::write(dir.path().join("config.toml"), config)).map_err(unusable)?;
+    }
     let (key, log) = (ApiKey::random()?.reveal(), dir.path().join("server.log"));
     let authority =
         Authority::generate().and_then(|pem| Authority::from_pem(pem.as_bytes())).map_err(Error::internal)?;
     let trusted = dir.path().join("trusted.pem");
     fs::write(&trusted, authority.certificate_pem()).map_err(unusable)?;
-    let mut server = Command::new(connect::this_program()?)
+    let mut server = Command::new(program)
         .args(["serve", "--listen", "127.0.0.1:0", "--pool", &pool.to_string(), "--data-dir"])
         .arg(dir.path())
         .args(["--resolve", &format!("{PINNED_NAME}=127.0.0.1"), "--upstream-ca"])
@@ -113,7 +125,7 @@ pub async fn delete_templates(client: &Client) -> Result<()> {
 }
 
 /// Waits for the log to give the server's address, or for the server to fail.
-async fn url(server: &mut Child, log: &std::path::Path) -> Result<String> {
+async fn url(server: &mut Child, log: &Path) -> Result<String> {
     loop {
         let has_ended = server.try_wait().map_err(Error::internal)?.is_some();
         let text = fs::read_to_string(log).unwrap_or_default();

@@ -65,10 +65,10 @@ fn bench_reports_every_measure_and_cleans_up() {
         let report: Value = serde_json::from_str(&report).unwrap();
         let mut timings = report["timings"].as_array().unwrap().clone();
         // Those are measured only if this machine's Python has the SDK.
-        timings.truncate(19);
+        timings.truncate(18);
         assert_eq!(
             timings.iter().map(|it| it["stockade"]["runs"].clone()).collect::<Vec<_>>(),
-            [3, 3, 3, 5, 3, 3, 3, 3, 5, 5, 3, 3, 3, 7, 7, 21, 21, 3, 3]
+            [3, 3, 3, 5, 3, 3, 3, 3, 5, 5, 3, 3, 3, 7, 7, 21, 21, 3]
         );
         assert!([0, 1].iter().all(|way| report["egress"][way]["ratio"].as_f64() > Some(0.0)));
         let rates = report["transfers"]["rates"].as_array().unwrap();

@@ -142,7 +142,6 @@ impl Control {
 
     /// Counts a command that is about to start.
     pub(crate) async fn afford_command(&self, caller: &Caller, record: &SandboxRecord) -> Result<()> {
-        let _timed = self.counts.time_evidence();
         let budgets = self.store.budgets_over(record.into()).await?;
         self.require_within(&budgets)?;
         if !budgets.is_empty() && !caller.is_policy {

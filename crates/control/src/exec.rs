@@ -141,7 +141,6 @@ impl Control {
     async fn enter(&self, caller: &Caller, place: Place, job: &mut Job) -> Result<(Operation, SandboxRecord)> {
         let new = match place {
             Place::Existing(reference) => {
-                let _timed = self.counts.time_evidence();
                 return self.begin_on(reference, job.operation(caller)?).await;
             }
             Place::New(new) => new,

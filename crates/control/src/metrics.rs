@@ -1,8 +1,6 @@
 //! What operators watch: the log line, the counts and the span of each operation.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
 
 use parking_lot::Mutex;
 use stockade_api::{Name, Result, SandboxId, State, Usage};
@@ -21,28 +19,9 @@ pub struct Timing {
     pub outcomes: BTreeMap<String, u64>,
 }
 
-/// Since the server started.
+/// By project and kind, since the server started.
 #[derive(Default)]
-pub struct Counts {
-    /// By project and kind.
-    operations: Mutex<BTreeMap<(Name, &'static str), Timing>>,
-    evidence_ns: AtomicU64,
-}
-
-/// Until it is dropped, a command is waiting for its records, its counters or its budgets.
-pub struct Stopwatch<'a>(&'a AtomicU64, Instant);
-
-impl Counts {
-    pub fn time_evidence(&self) -> Stopwatch<'_> {
-        Stopwatch(&self.evidence_ns, Instant::now())
-    }
-}
-
-impl Drop for Stopwatch<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_add(self.1.elapsed().as_nanos() as u64, Ordering::Relaxed);
-    }
-}
+pub struct Counts(Mutex<BTreeMap<(Name, &'static str), Timing>>);
 
 pub struct Metrics {
     pub operations: BTreeMap<(Name, &'static str), Timing>,
@@ -56,7 +35,6 @@ pub struct Metrics {
 pub struct AuditMetrics {
     pub records: u64,
     pub is_writable: bool,
-    pub command_wait_s: f64,
 }
 
 impl Control {
@@ -75,7 +53,7 @@ impl Control {
             let is_error = !["ok", "detached", "in_use"].contains(&class);
             operation.span(outcome, is_error).map(|span| spans.try_send(span).is_ok());
         }
-        let mut counts = self.counts.operations.lock();
+        let mut counts = self.counts.0.lock();
         let (timing, seconds) = (counts.entry((project.clone(), kind)).or_default(), took.as_secs_f64());
         timing.within.iter_mut().zip(BUCKETS_S).for_each(|(count, most)| *count += u64::from(seconds <= most));
         timing.sum_s += seconds;
@@ -87,7 +65,7 @@ impl Control {
         let projects = self.store.project_totals().await?.into_iter().filter(|(project, ..)| caller.oversees(project));
         let priced =
             |(project, usage, states)| (project, Usage::clone(&usage), self.settings.rates.total_usd(&usage), states);
-        let mut operations = self.counts.operations.lock().clone();
+        let mut operations = self.counts.0.lock().clone();
         operations.retain(|(project, _), _| caller.oversees(project));
         Ok(Metrics {
             operations,
@@ -96,7 +74,6 @@ impl Control {
             audit: caller.is_admin.then(|| AuditMetrics {
                 records: self.audit.extent().head.seq,
                 is_writable: self.audit.require_sound().is_ok(),
-                command_wait_s: self.counts.evidence_ns.load(Ordering::Relaxed) as f64 / 1e9,
             }),
         })
     }

@@ -69,7 +69,6 @@ impl Job {
 impl Control {
     /// For just before the command starts.
     pub(crate) async fn witness(&self, id: &SandboxId) -> Witness {
-        let _timed = self.counts.time_evidence();
         self.gauges.stir(id);
         Witness { cpu_ns: self.worker.spent(id, false).await.map(|it| it.cpu_ns), ..Witness::default() }
     }
@@ -100,7 +99,6 @@ impl Control {
         witness: Witness,
         result: Option<&Result<Outcome>>,
     ) {
-        let _timed = self.counts.time_evidence();
         let Witness { cpu_ns, has_started, process, outputs: [stdout, stderr], results, skipped_bytes } = witness;
         if let Some(id) = operation.intent.sandbox.as_ref().filter(|_| has_started) {
             let spent = self.worker.spent(id, true).await;

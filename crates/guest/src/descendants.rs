@@ -79,10 +79,12 @@ fn read_entry(pid: i32) -> Option<Entry> {
     let after_name = stat.iter().rposition(|&byte| byte == b')')? + 1;
     let fields: Vec<&str> = std::str::from_utf8(&stat[after_name..]).ok()?.split_whitespace().take(22).collect();
     let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+    let parent = number(1)? as i32;
+    let is_orphan = parent == 1 && !matches!(*fields.first()?, "Z" | "X");
     Some(Entry {
         pid,
         is_at_rest: matches!(*fields.first()?, "T" | "t" | "Z" | "X"),
-        parent: number(1)? as i32,
+        parent: is_orphan.then(|| crate::marks::keeper_of(pid)).flatten().unwrap_or(parent),
         threads: number(17)?,
         ticks: (11..15).filter_map(number).sum(),
         resident_pages: number(21).unwrap_or(0),

@@ -13,10 +13,11 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use stockade_wire::{CgroupEntry, Exit};
 
 use crate::child::{self, ChildPipes, Report, Task, start_failure};
+use crate::marks;
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 /// A job is the three standard streams, the pipe for reports, and a file that holds the task.
@@ -67,7 +68,7 @@ fn serve(jobs: &OwnedFd, entry: &CgroupEntry) -> ! {
         CgroupEntry::Clone { fd, .. } => needed.push(*fd),
     }
     close_all_but(&mut needed);
-    if set_child_subreaper(Some(getpid())).is_ok() {
+    if marks::adopt_descendants().is_ok() {
         while next_job(jobs).is_some_and(|(task, pipes)| keep(&task, pipes, entry)) {}
     }
     exit(0)
@@ -100,14 +101,17 @@ fn keep(task: &Task, pipes: ChildPipes, entry: &CgroupEntry) -> bool {
             Ok(Some((pid, status))) if pid == command => {
                 let (code, signal) = (status.exit_status().unwrap_or(0) as u8, status.terminating_signal());
                 let exit = Exit { code, signal: signal.map(|number| number as u8), ..Exit::default() };
-                let is_free = matches!(wait(WaitOptions::NOHANG), Err(Errno::CHILD));
+                let is_free = matches!(wait(WaitOptions::NOHANG), Err(Errno::CHILD)) && !marks::has_orphans();
                 Report::Ended { exit, is_free }.send(&reports);
                 if is_free {
                     return true;
                 }
             }
             Ok(_) | Err(Errno::INTR) => {}
-            Err(_) => return false,
+            Err(_) => {
+                marks::wait_for_orphans();
+                return false;
+            }
         }
     }
 }
@@ -134,7 +138,7 @@ fn fork(entry: &CgroupEntry) -> io::Result<Option<Pid>> {
 pub fn close_all_but(kept: &mut [i32]) {
     kept.sort_unstable();
     let mut first = 3;
-    for next in kept.iter().map(|&fd| fd as u32).chain([u32::MAX]) {
+    for next in kept.iter().map(|&fd| fd as u32).chain([i32::MAX as u32]) {
         // SAFETY: see above; the owners' destructors never run in this process.
         if next > first && unsafe { libc::syscall(libc::SYS_close_range, first, next - 1, 0) } != 0 {
             exit(1);

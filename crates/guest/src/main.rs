@@ -11,6 +11,7 @@ mod history;
 mod keeper;
 mod limits;
 mod link;
+mod marks;
 mod output;
 mod pause;
 mod process;
@@ -33,6 +34,7 @@ fn main() -> io::Result<()> {
     // Nothing in the sandbox may trace the agent or open its descriptors.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let _ = rustix::thread::set_name(c"stockade-guest");
+    marks::probe();
     let boot: Boot = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
     // SAFETY: the host passed these descriptors for these purposes, and nothing else here owns them.
     let (listener, spool) = unsafe { (UnixListener::from_raw_fd(boot.listener_fd), File::from_raw_fd(boot.spool.fd)) };

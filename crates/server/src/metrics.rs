@@ -50,17 +50,11 @@ pub fn render(metrics: &Metrics) -> String {
     of_projects(&mut text, metrics);
     text.family("approvals_waiting", "gauge", "Approvals that wait for an answer");
     text.sample("", &[], metrics.approvals_waiting);
-    if let Some(AuditMetrics { records, is_writable, command_wait_s }) = metrics.audit {
+    if let Some(AuditMetrics { records, is_writable }) = metrics.audit {
         text.family("audit_records_total", "counter", "Records in the audit log");
         text.sample("", &[], records);
         text.family("audit_writable", "gauge", "0 while work is refused because the audit log cannot be written");
         text.sample("", &[], u8::from(is_writable));
-        text.family(
-            "evidence_seconds_total",
-            "counter",
-            "Time that commands waited for their records, counters and budgets",
-        );
-        text.sample("", &[], command_wait_s);
     }
     text.lines
 }

@@ -1,10 +1,11 @@
 //! What the audit log and the meters cost a command, and how fast a log verifies.
+//!
+//! No flag turns evidence off, so the first is measured against another build.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::io::Write;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use stockade_api::{AuditQuery, CreateSandbox, Error, Result};
 use stockade_evidence::{Chain, Head, Signer};
@@ -14,36 +15,28 @@ use super::samples::Pair;
 use crate::scratch::Server;
 
 const VERIFICATIONS: usize = 3;
+const EXECS_PER_RUN: u32 = 10;
 const CHECKPOINT_EVERY: usize = 1000;
 /// The verifier fails if it needs more.
 pub const VERIFIER_MIB: u64 = 16;
 
-/// Each round trip, and the same less what the server says that it spent on evidence.
-pub async fn overhead(server: &Server, runs: u32) -> Result<Pair> {
-    let (sandbox, mut pair) = (server.client.create(&CreateSandbox::default()).await?, Pair::default());
-    let mut before = spent(server)?;
-    for _ in 0..runs {
-        let began = Instant::now();
-        let (failures, took) = (usize::from(!run_true(&server.client, sandbox.id.as_str()).await), began.elapsed());
-        let after = spent(server)?;
-        pair.stockade.push(took, failures);
-        pair.baseline.push(took.saturating_sub(after - std::mem::replace(&mut before, after)), 0);
+/// An exec on this server, and on that of another build.
+pub async fn overhead(server: &Server, other: &Server, runs: u32) -> Result<Pair> {
+    let (request, mut pair) = (CreateSandbox::default(), Pair::default());
+    let (ours, theirs) = (server.client.create(&request).await?.id, other.client.create(&request).await?.id);
+    for _ in 0..runs * EXECS_PER_RUN {
+        pair.baseline.add(Instant::now(), usize::from(!run_true(&other.client, theirs.as_str()).await));
+        pair.stockade.add(Instant::now(), usize::from(!run_true(&server.client, ours.as_str()).await));
     }
     Ok(pair)
 }
 
-fn spent(server: &Server) -> Result<Duration> {
-    let (mut stream, mut reply) = (TcpStream::connect(server.address).map_err(Error::internal)?, String::new());
-    let request = format!("GET /metrics HTTP/1.0\r\nAuthorization: Bearer {}\r\n\r\n", server.key);
-    stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut reply)).map_err(Error::internal)?;
-    let seconds = reply.lines().find_map(|line| line.strip_prefix("stockade_evidence_seconds_total ")?.parse().ok());
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or_else(|| Error::internal("the server's metrics lack its time for evidence"))
-}
-
 /// On a log of so many records, which repeats those that the server has.
 pub async fn verify(server: &Server, count: u64) -> Result<Pair> {
+    let id = server.client.create(&CreateSandbox::default()).await?.id;
+    for _ in 0..EXECS_PER_RUN {
+        run_true(&server.client, id.as_str()).await;
+    }
     let (mut records, mut events) = (server.client.audit(&AuditQuery::default()).await?, Vec::new());
     while let Some(record) = records.line().await? {
         events.push(serde_json::to_string(&record.event).map_err(Error::internal)?);

@@ -11,6 +11,7 @@ mod preview;
 mod probe;
 mod report;
 mod samples;
+mod tiers;
 mod transfer;
 
 use std::io::IsTerminal;
@@ -23,7 +24,7 @@ use stockade_api::{CreateSandbox, Result};
 use stockade_client::{Client, Copy};
 
 use crate::print;
-use crate::scratch::{Server, with_server};
+use crate::scratch::{Server, with_server, with_server_of};
 
 const WARM_POOL: usize = 4;
 const PROGRAM: &str = "/tmp/stockade";
@@ -42,6 +43,9 @@ pub struct Args {
     /// How much to move in each transfer, at most 4G. Images, forks and workspaces grow and shrink with it
     #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = parse_transfer)]
     transfer: u64,
+    /// Also compare an exec with the same on this other build of Stockade
+    #[arg(long, value_name = "PROGRAM")]
+    against: Option<std::path::PathBuf>,
     /// How the server behind the preview is started. Not a public flag.
     #[arg(long, hide = true)]
     respond: bool,
@@ -127,10 +131,7 @@ impl Args {
         .await?;
         announce("evidence");
         let records = (1_000_000 * self.transfer).div_ceil(1024);
-        let (overhead, verified) = with_server(0, async |server| {
-            Ok((evidence::overhead(server, self.runs).await?, evidence::verify(server, records).await?))
-        })
-        .await?;
+        let verified = with_server(0, async |server| evidence::verify(server, records).await).await?;
         let mut timings = vec![
             Timing::at_most_times("time to interactive, no pool", cold, "bwrap", 3.0),
             Timing::at_most_times("time to interactive, warm pool", warm, "bwrap", 1.0),
@@ -149,7 +150,6 @@ impl Args {
             Timing::at_most_times("the same after scattered edits", scattered, "cp -a", 0.33),
             Timing::at_most_times(format!("diff of 10 edits in {workspace_files} files"), diff, "git status", 2.0),
             Timing::at_most_times("create from that workspace again", again, "git status", 3.0),
-            Timing::at_most_times("exec with evidence and metering", overhead, "less the time for those", 1.1),
             Timing::at_most_times(
                 format!("verifying {records} records in {} MiB", evidence::VERIFIER_MIB),
                 verified,
@@ -166,6 +166,19 @@ impl Args {
         } else {
             print::note("`python3` lacks the package `e2b`, so that SDK is not measured");
         }
+        if let Some(program) = &self.against {
+            let both = async |ours: &Server| {
+                with_server_of(program, 0, async |theirs| evidence::overhead(ours, theirs, self.runs).await).await
+            };
+            timings.push(Timing::at_most_times(
+                "exec round trip",
+                with_server(0, both).await?,
+                "on the other build",
+                1.1,
+            ));
+        }
+        announce("tiers");
+        timings.extend(tiers::measure(self.runs).await?);
         let report = Report::new(timings, memory, transfers, [through, ended], fork_space, unenforced);
         if self.json { print::json(&report) } else { report.print() }?;
         Ok(u8::from(report.has_failures()).into())

@@ -1,4 +1,4 @@
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -27,11 +27,7 @@ pub struct Summary {
 
 impl Samples {
     pub fn add(&mut self, began: Instant, failures: usize) {
-        self.push(began.elapsed(), failures);
-    }
-
-    pub fn push(&mut self, took: Duration, failures: usize) {
-        self.milliseconds.push(took.as_secs_f64() * 1000.0);
+        self.milliseconds.push(began.elapsed().as_secs_f64() * 1000.0);
         self.failures += failures;
     }
 

@@ -123,8 +123,13 @@ impl Stockade {
         fs::create_dir(dir.path().join("data")).unwrap();
         let stockade = Self { dir, _turn: turn, server: None };
         if tier() != "container" {
-            std::os::unix::fs::symlink(std::env::var_os("STOCKADE_TEST_TIERS").unwrap(), stockade.data().join("tiers"))
-                .unwrap();
+            // One boot serves all tests.
+            for name in ["tiers", "kernels"] {
+                let shared = Path::new(&std::env::var_os("STOCKADE_TEST_TIERS").unwrap()).join(name);
+                fs::create_dir_all(&shared)
+                    .and_then(|()| std::os::unix::fs::symlink(shared, stockade.data().join(name)))
+                    .unwrap();
+            }
             stockade.configure("pool = 0");
         }
         stockade

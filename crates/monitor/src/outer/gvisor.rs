@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter};
 use std::net::Ipv4Addr;
-use std::os::fd::FromRawFd;
+use std::os::fd::{AsFd, FromRawFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -111,8 +111,11 @@ impl Machine for Runsc {
     /// A checkpoint ends the sandbox, even one that fails.
     fn save(&mut self, memory: &Path) -> io::Result<()> {
         let running = self.running.take().ok_or(io::ErrorKind::NotConnected)?;
-        match running
-            .ends_by(|| self.command().args(["checkpoint", "--image-path"]).arg(memory).arg(NAME).output(), ENDS_WITHIN)
+        // Its control socket is in that namespace.
+        let (network, mut runsc) = (File::open(format!("/proc/{}/ns/net", running.pid))?, self.command());
+        // SAFETY: it only makes a system call.
+        unsafe { runsc.pre_exec(move || Ok(rustix::thread::move_into_link_name_space(network.as_fd(), None)?)) };
+        match running.ends_by(|| runsc.args(["checkpoint", "--image-path"]).arg(memory).arg(NAME).output(), ENDS_WITHIN)
         {
             (Ok(output), true) if output.status.success() => Ok(()),
             (output, _) => super::give_up(&format_args!(

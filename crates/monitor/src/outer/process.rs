@@ -16,6 +16,7 @@ const KEPT: usize = 1500;
 static SAID: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
 pub struct Watched {
+    pub pid: u32,
     may_end: Arc<AtomicBool>,
     ended: mpsc::Receiver<()>,
 }
@@ -51,6 +52,7 @@ impl Watched {
         rustix::fs::fchmod(&says, rustix::fs::Mode::from_raw_mode(0o622))?;
         let (mut child, is_excused) = (command.stderr(says).spawn().context(&format!("run {name}"))?, may_end.clone());
         listen(said)?;
+        let pid = child.id();
         crate::spawn(move || match child.wait() {
             _ if is_excused.load(Ordering::SeqCst) => drop(end),
             status => give_up(&format_args!(
@@ -58,7 +60,7 @@ impl Watched {
                 status.map_or_else(|it| it.to_string(), |it| it.to_string())
             )),
         })?;
-        Ok(Self { may_end, ended })
+        Ok(Self { pid, may_end, ended })
     }
 
     /// Says whether it has ended within so long after `cause`.

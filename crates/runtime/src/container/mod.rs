@@ -279,7 +279,7 @@ impl Runtime for Container {
         };
         let tools =
             Tools::find(&self.data_dir, kernel, self.host.is_root).map_err(|check| io::Error::other(check.detail))?;
-        let launch = Launch { tools, dir, spec };
+        let launch = Launch { tools, cache: self.data_dir.join("kernels"), dir, spec };
         for origin in launch.origins()? {
             let running = Box::new(self.jail(dir, spec, Some((&launch, origin)))?);
             let Err(error) = launch.finish(origin) else { return Ok(running) };

@@ -58,6 +58,8 @@ pub enum Origin {
 /// One sandbox's start.
 pub struct Launch<'a> {
     pub tools: Tools,
+    /// For what is made again when it is missing.
+    pub cache: PathBuf,
     pub dir: &'a Path,
     pub spec: &'a Spec,
 }
@@ -85,7 +87,7 @@ impl Launch<'_> {
 
     /// What these programs have made, and no others can use.
     fn cache(&self) -> PathBuf {
-        self.tools.folder.with_file_name("cache").join(hash(&[PROGRAMS_HASH.as_bytes(), self.tools.version.as_bytes()]))
+        self.cache.join(hash(&[PROGRAMS_HASH.as_bytes(), self.tools.version.as_bytes()]))
     }
 
     fn boot(&self) -> PathBuf {
