@@ -105,8 +105,12 @@ fn sum_up(predicate: &Value) -> Result<()> {
     }
     for sandbox in predicate["sandboxes"].as_array().into_iter().flatten() {
         let [id, state, template] = [&sandbox["id"], &sandbox["state"], &sandbox["inputs"]["template"]].map(text);
+        let emulated = if sandbox["inputs"]["emulated"] == true { " (EMULATED, so no security boundary)" } else { "" };
         let gap = if sandbox["complete"] == true { "" } else { "; SOME OF ITS RECORDS ARE NOT IN THIS RECEIPT" };
-        print::line("").and(say(format!("Sandbox {id}: {state}, from template {template}{gap}")))?;
+        print::line("").and(say(format!(
+            "Sandbox {id}: {state}, from template {template}, on the {} tier{emulated}{gap}",
+            text(&sandbox["inputs"]["tier"])
+        )))?;
         for (list, label) in [("commands", "ran"), ("approvals", "approval"), ("uploads", "in"), ("outputs", "out")] {
             for entry in sandbox[list].as_array().into_iter().flatten() {
                 let what = ["command", "subject", "target"]

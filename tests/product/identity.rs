@@ -63,7 +63,7 @@ fn a_closed_sandboxs_token_verifies_until_it_expires_also_after_a_restart() {
         let subject = format!("project:default:sandbox:{id}");
         for claims in [&claims, &others] {
             let named = ["sub", "project", "sandbox", "task", "template", "tier"].map(|name| claims[name].clone());
-            assert_eq!(named, [&subject, "default", &id, "build", "host", "container"], "{claims}");
+            assert_eq!(named, [&subject, "default", &id, "build", "host", &tier()], "{claims}");
         }
         assert!(lifetime(&claims) == 300 && lifetime(&others) == 3600 && claims["jti"] != others["jti"]);
         wait_for("it has expired", || verify(&stockade, &issuer, [&brief]) == ["ExpiredSignatureError"]);

@@ -55,6 +55,7 @@ mod ssh;
 mod startup;
 mod telemetry;
 mod terminals;
+mod tiers;
 mod transfer;
 mod volumes;
 mod workspace;

@@ -14,6 +14,7 @@ mod link;
 mod marks;
 mod output;
 mod pause;
+mod pipe;
 mod process;
 mod sftp;
 mod shell;
@@ -26,9 +27,12 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{BorrowedFd, FromRawFd};
 use std::os::unix::net::UnixListener;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use stockade_wire::Boot;
+
+static IS_ON_GVISOR: AtomicBool = AtomicBool::new(false);
 
 fn main() -> io::Result<()> {
     // Nothing in the sandbox may trace the agent or open its descriptors.
@@ -36,6 +40,7 @@ fn main() -> io::Result<()> {
     let _ = rustix::thread::set_name(c"stockade-guest");
     marks::probe();
     let boot: Boot = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
+    IS_ON_GVISOR.store(boot.is_on_gvisor, Ordering::Relaxed);
     // SAFETY: the host passed these descriptors for these purposes, and nothing else here owns them.
     let (listener, spool) = unsafe { (UnixListener::from_raw_fd(boot.listener_fd), File::from_raw_fd(boot.spool.fd)) };
     let arena = output::Arena::new(spool, boot.spool);
@@ -46,4 +51,8 @@ fn main() -> io::Result<()> {
 fn inherited(fd: i32) -> BorrowedFd<'static> {
     // SAFETY: the agent never closes these. Its children do, but use none afterwards.
     unsafe { BorrowedFd::borrow_raw(fd) }
+}
+
+fn is_on_gvisor() -> bool {
+    IS_ON_GVISOR.load(Ordering::Relaxed)
 }

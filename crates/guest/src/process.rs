@@ -263,7 +263,7 @@ impl Process {
 type Ends = (OwnedFd, [Option<OwnedFd>; 2], [OwnedFd; 3]);
 
 fn pipes() -> io::Result<Ends> {
-    let pipe = || pipe_with(PipeFlags::CLOEXEC);
+    use crate::pipe::pipe;
     let ((child_stdin, stdin), (stdout, child_stdout), (stderr, child_stderr)) = (pipe()?, pipe()?, pipe()?);
     Ok((stdin, [Some(stdout), Some(stderr)], [child_stdin, child_stdout, child_stderr]))
 }

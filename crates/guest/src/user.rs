@@ -77,10 +77,7 @@ impl User {
         }
         let switch = || {
             for stream in [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()] {
-                // gVisor gives no pipe away, but lets it be opened to all. Only its holders can name it.
-                rustix::fs::fchown(stream, Some(uid), Some(gid))
-                    .or_else(|_| rustix::fs::fchmod(stream, 0o666.into()))
-                    .unwrap_or_default();
+                rustix::fs::fchown(stream, Some(uid), Some(gid))?;
             }
             set_thread_groups(&self.groups.iter().map(|&gid| Gid::from_raw(gid)).collect::<Vec<_>>())
                 // A sandbox that has only root has no other groups either.

@@ -13,6 +13,9 @@ pub struct Boot {
     /// Whether the disk is the sandbox's own, so that its being full is the workload's doing.
     pub own_disk: bool,
     pub spool: SpoolFile,
+    /// It differs from Linux in ways that no probe shows.
+    #[serde(default)]
+    pub is_on_gvisor: bool,
 }
 
 /// Where output is kept: a file outside the sandbox's disk, which lasts as long as that does.

@@ -28,8 +28,8 @@ pub const FAILURE: &str = "failure";
 pub const LINK: u8 = b'L';
 /// It is answered with [`YES`] once the kernel runs.
 pub const READY: u8 = b'R';
-/// It is answered with [`YES`], or with why not. The kernel then stands still until the server closes its half, and the
-/// monitor closes its own when it runs again.
+/// It is answered with [`YES`], or with why not. The kernel then stands still until the server closes its half, and a
+/// second [`YES`] says that it runs again.
 pub const SAVE: u8 = b'S';
 pub const YES: u8 = 0;
 

@@ -27,7 +27,7 @@ pub use site::{SITE_CONFIG, Site, WEBSOCKET};
 pub use tmux::Tmux;
 
 /// Generous, because it only bounds a failure, and hosts may be emulated.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(25);
 
 pub const ADMIN_KEY: &str = "stk_0123456789abcdef0123456789abcdef";
 
@@ -271,6 +271,16 @@ impl Stockade {
     pub fn agent_pid(&self) -> u32 {
         let [instance] = &self.instances()[..] else { panic!("not exactly one sandbox") };
         fs::read_link(instance.join("init")).unwrap().to_str().unwrap().split(' ').next().unwrap().parse().unwrap()
+    }
+
+    /// On cgroup v1, a frozen process dies only once it is thawed.
+    pub fn kill_paused(&self, pid: u32) {
+        let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+        signal(pid, Signal::KILL);
+        if let Some((_, group)) = groups.lines().find_map(|line| line.split_once(":freezer:")) {
+            fs::write(format!("/sys/fs/cgroup/freezer{group}/freezer.state"), "THAWED").unwrap();
+        }
+        wait_for("it has died", || !is_alive(pid));
     }
 
     pub fn server_pid(&self) -> Option<u32> {

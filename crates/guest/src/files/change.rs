@@ -39,7 +39,14 @@ pub fn rename(from: &Path, to: &Path, overwrite: bool) -> Result {
     let must_be_folder = to.as_os_str().as_encoded_bytes().ends_with(b"/");
     let (from, to) = (&itself(from), &itself(to));
     let flags = if overwrite { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
-    let put = |from: &Path| renameat_with(CWD, from, CWD, to, flags).map_err(io::Error::from);
+    let put = |from: &Path| match renameat_with(CWD, from, CWD, to, flags) {
+        // gVisor has no such flag on a volume.
+        Err(rustix::io::Errno::INVAL) if crate::is_on_gvisor() && to.symlink_metadata().is_ok() => {
+            Err(ErrorKind::AlreadyExists.into())
+        }
+        Err(rustix::io::Errno::INVAL) if crate::is_on_gvisor() => fs::rename(from, to),
+        moved => Ok(moved?),
+    };
     let invalid = |why| Err(io::Error::new(ErrorKind::InvalidInput, why));
     let moved = || {
         if !fs::symlink_metadata(from)?.is_dir() && must_be_folder {

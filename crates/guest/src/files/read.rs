@@ -44,7 +44,13 @@ fn copy_bytes(mut file: File, skip: u64, mut left: u64, pipe: &mut File) -> io::
         _ => {}
     }
     while left > 0 {
-        match splice(&file, None, &*pipe, None, left.min(1 << 20) as usize, SpliceFlags::empty()) {
+        // gVisor's does not deliver a file whole.
+        let spliced = if crate::is_on_gvisor() {
+            Err(rustix::io::Errno::INVAL)
+        } else {
+            splice(&file, None, &*pipe, None, left.min(1 << 20) as usize, SpliceFlags::empty())
+        };
+        match spliced {
             Ok(0) => break,
             Ok(count) => left -= count as u64,
             // Much of /proc can only be read.

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use rustix::event::PollFlags;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use stockade_wire::{Event, Failure, FailureKind, Kind};
@@ -127,6 +127,10 @@ fn dial(address: SocketAddr) -> io::Result<TcpStream> {
         return Err(error.into());
     }
     let socket = TcpStream::from(socket);
+    if crate::is_on_gvisor() {
+        // There it comes a moment later.
+        poll(&mut [PollFd::new(&socket, PollFlags::OUT)], Some(&Timespec { tv_sec: 0, tv_nsec: 500_000_000 }))?;
+    }
     socket.take_error()?.map_or(Ok(()), Err)?;
     // Given the closed port as its own, a socket connects to itself.
     if socket.local_addr()? == address {

@@ -72,6 +72,8 @@ impl Kernel for Gvisor {
     const PROGRAMS: &str = PROGRAMS;
 
     fn boot(&mut self) -> io::Result<(File, File)> {
+        // Over an empty /tmp, runsc puts one that is kept in memory.
+        let _ = rustix::mount::unmount("/tmp", rustix::mount::UnmountFlags::DETACH);
         self.files = open(rustix::fs::CWD, "/proc")
             .zip(Some(rustix::fs::memfd_create("kills", rustix::fs::MemfdFlags::CLOEXEC)?));
         Ok((io::stdin().as_fd().try_clone_to_owned()?.into(), io::stdout().as_fd().try_clone_to_owned()?.into()))
@@ -94,7 +96,11 @@ impl Kernel for Gvisor {
         let kills = self.files.as_ref().map(|(_, kills)| pass_on(kills.try_clone()?)).transpose()?;
         Ok((
             open_spool(DISK)?,
-            Boot { oom_kills: kills.map(|fd| Counter { fd, key: "oom_kill".into() }), ..Boot::default() },
+            Boot {
+                is_on_gvisor: true,
+                oom_kills: kills.map(|fd| Counter { fd, key: "oom_kill".into() }),
+                ..Boot::default()
+            },
         ))
     }
 

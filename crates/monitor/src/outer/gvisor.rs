@@ -22,6 +22,7 @@ use crate::trunk::{Outbox, Signal};
 use crate::{IN_GVISOR, interfaces};
 
 const BUNDLE: &str = "/private/bundle";
+const STATE: &str = "/private/runsc";
 const NAME: &str = "sandbox";
 const ENDS_WITHIN: Duration = Duration::from_secs(30);
 /// The inner part has these beside the workload's, and drops them.
@@ -48,7 +49,7 @@ impl Runsc {
 
     fn command(&self) -> Command {
         let mut runsc = Command::new(&self.program);
-        runsc.args(["--root=/private/runsc", "--ignore-cgroups", "--network=sandbox", "--net-raw", "--overlay2=none"]);
+        runsc.args(["--root", STATE, "--ignore-cgroups", "--network=sandbox", "--net-raw", "--overlay2=none"]);
         runsc
     }
 }
@@ -62,8 +63,8 @@ fn specification(nest: &Nest) -> serde_json::Value {
         bind(&in_root("dev".as_ref()), GVISOR_DISK.as_ref(), "rw"),
         bind(PROGRAMS.as_ref(), GVISOR_PROGRAMS.as_ref(), "ro"),
     ];
-    // Else an empty /tmp would be kept in memory, and what others write to a volume would not be seen.
-    let apart = ["/tmp".as_ref()].into_iter().chain(nest.volumes.iter().map(PathBuf::as_path));
+    // Else what others write to a volume would not be seen.
+    let apart = nest.volumes.iter();
     mounts.extend(
         apart
             .filter(|it| in_root(it).canonicalize().is_ok_and(|real| real == in_root(it) && real.is_dir()))
@@ -97,6 +98,8 @@ fn enter_own_network() -> io::Result<()> {
 
 impl Machine for Runsc {
     fn start(&mut self, memory: Option<&Path>) -> io::Result<()> {
+        // Some releases leave a restored sandbox on record when it ends.
+        let _ = fs::remove_dir_all(STATE);
         let mut runsc = self.command();
         match memory {
             Some(memory) => runsc.args(["restore", "--image-path"]).arg(memory),

@@ -92,12 +92,15 @@ impl Monitor {
         match connection.read_exact(&mut asked).map(|()| asked[0]) {
             Ok(nest::LINK) => self.relay.channels.open(connection.into(), Vec::new()),
             Ok(nest::READY) => drop(connection.write_all(&[YES])),
-            Ok(nest::SAVE) => self.while_saved(|saved| {
-                let _ = match saved {
-                    Ok(()) => connection.write_all(&[YES]).and_then(|()| connection.read(&mut [0]).map(drop)),
-                    Err(error) => write!(connection, "{error}"),
-                };
-            })?,
+            Ok(nest::SAVE) => {
+                self.while_saved(|saved| {
+                    let _ = match saved {
+                        Ok(()) => connection.write_all(&[YES]).and_then(|()| connection.read(&mut [0]).map(drop)),
+                        Err(error) => write!(connection, "{error}"),
+                    };
+                })?;
+                let _ = connection.write_all(&[YES]);
+            }
             _ => {}
         }
         Ok(())

@@ -190,6 +190,9 @@ impl Container {
             self.mounted(dir).iter().flatten().try_for_each(Disk::thaw)?;
             return cgroup.thaw().and(cgroup.workload().thaw()).and_then(|()| cgroup.remove());
         };
+        if let Ok(said) = nest::last_words(dir) {
+            tracing::warn!(dir = %dir.display(), said, "a sandbox's kernel has ended");
+        }
         running.process.kill()?;
         let _ = running.disks.first().map(Disk::thaw);
         cgroup.thaw().and(cgroup.workload().thaw())?;

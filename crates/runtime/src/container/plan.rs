@@ -45,6 +45,7 @@ pub fn draw(host: &Host, dir: &Path, scratch: &Path, spec: &Spec, range: Option<
         refused_forks: counter(workload.pids_events(), "max"),
         pids: if host.capabilities().limits_pids { spec.caps.pids } else { u64::MAX },
         own_disk: host.is_root,
+        is_on_gvisor: false,
         spool,
     };
 

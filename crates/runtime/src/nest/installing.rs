@@ -34,9 +34,17 @@ pub fn install(data_dir: &Path, kernel: Kernel, own: Option<KernelFiles>) -> io:
     let work = fs::create_dir_all(&tiers).and_then(|()| tempfile::tempdir_in(&tiers))?;
     let (new, mut taken) = (work.path().join("new"), Vec::new());
     fs::create_dir(&new)?;
-    if tools::find_program(&new, kernel).is_none() {
-        let package = if kernel == Kernel::Gvisor { "runsc" } else { "qemu-system-x86" };
-        taken.extend(unpack(&lacking(package)?, &new)?);
+    match (kernel, tools::find_program(&new, kernel)) {
+        (Kernel::Microvm, None) => taken = unpack(&lacking("qemu-system-x86")?, &new, &[])?,
+        (Kernel::Gvisor, found) if found.as_ref().is_none_or(|(it, _)| tools::is_old_runsc(it)) => {
+            taken = unpack(&["runsc".into()], &new, &[])?;
+            if tools::is_old_runsc(&new.join("usr/bin/runsc"))
+                && let Ok(newer) = backports(work.path()).and_then(|it| unpack(&["runsc".into()], &new, &it))
+            {
+                taken = newer;
+            }
+        }
+        _ => {}
     }
     if kernel == Kernel::Microvm {
         let files = match own {
@@ -47,6 +55,7 @@ pub fn install(data_dir: &Path, kernel: Kernel, own: Option<KernelFiles>) -> io:
                 taken.extend(unpack(
                     &packages.ok_or_else(|| io::Error::other("apt knows of no kernel for virtual machines"))?,
                     &unpacked,
+                    &[],
                 )?);
                 let image = files_below(&unpacked.join("boot"))?.into_iter().find(|it| name_of(it).starts_with(KERNEL));
                 KernelFiles {
@@ -96,9 +105,30 @@ fn kernel_packages(package: &str) -> io::Result<Vec<String>> {
         .collect())
 }
 
-fn unpack(packages: &[String], into: &Path) -> io::Result<Vec<String>> {
+/// Gives the options by which apt sees only the backports of the host's Debian mirror, with lists of its own in `work`.
+fn backports(work: &Path) -> io::Result<Vec<String>> {
+    let mut targets = Command::new("apt-get");
+    let found = output(targets.args([
+        "indextargets",
+        "--format",
+        "deb $(REPO_URI) $(CODENAME)-backports main",
+        "Label: Debian",
+    ]))?;
+    let found = String::from_utf8_lossy(&found)
+        .lines()
+        .min_by_key(|line| line.len())
+        .map(String::from)
+        .ok_or(io::ErrorKind::NotFound)?;
+    fs::write(work.join("sources.list"), found).and(fs::create_dir_all(work.join("lists/partial")))?;
+    let places =
+        [("Etc::SourceList", "sources.list"), ("Etc::SourceParts", "none"), ("State::Lists", "lists"), ("Cache", "")];
+    let options = places.map(|(key, name)| format!("-oDir::{key}={}", work.join(name).display()));
+    output(Command::new("apt-get").args(&options).arg("update")).map(|_| options.into())
+}
+
+fn unpack(packages: &[String], into: &Path, options: &[String]) -> io::Result<Vec<String>> {
     let downloads = tempfile::tempdir_in(into.with_file_name("."))?;
-    output(Command::new("apt-get").arg("download").args(packages).current_dir(&downloads))?;
+    output(Command::new("apt-get").args(options).arg("download").args(packages).current_dir(&downloads))?;
     let extract =
         |file: PathBuf| output(Command::new("dpkg-deb").arg("--extract").args([&file, into])).map(|_| name_of(&file));
     files_below(downloads.path())?.into_iter().map(extract).collect()

@@ -36,7 +36,12 @@ impl Saver {
         let saved = saved.and_then(|()| link_files(&self.dir.join(OUTPUT), &draft));
         let saved = saved.and_then(|()| File::create_new(draft.join(FINGERPRINT)).map(drop));
         let saved = saved.and_then(|()| fs::write(draft.join(FINGERPRINT), format!("1 {}", self.fingerprint)));
-        monitor.shutdown(Shutdown::Write).and_then(|()| monitor.read(&mut [0]))?;
+        if monitor.shutdown(Shutdown::Write).and_then(|()| monitor.read_exact(&mut [0])).is_err() {
+            return Err(io::Error::other(format!(
+                "it did not go on: {:?}",
+                super::last_words(&self.dir).unwrap_or_default()
+            )));
+        }
         saved.and(clear_output(&self.dir)).and_then(|()| fs::rename(draft, to.join(MEMORY))).map(|()| None)
     }
 }

@@ -148,7 +148,8 @@ impl Launch<'_> {
             .devices
             .extend((!is_gvisor && !self.tools.is_emulated).then(|| (tools::KVM.into(), tools::KVM.into())));
         plan.caps = Caps {
-            cpus: caps.cpus,
+            // The jail gets a quarter more, for an agent.
+            cpus: (caps.cpus - 0.25).max(0.01),
             memory_bytes: caps.memory_bytes + caps.memory_bytes / 16 + OWN_MEMORY,
             pids: 2 * caps.pids + OWN_PIDS,
         };
@@ -205,21 +206,19 @@ fn ask(dir: &Path, request: u8) -> io::Result<std::os::unix::net::UnixStream> {
             Err(_) => {}
         }
     }
-    let _ = last_words(dir).map(|file| file.take(4096).read_to_end(&mut said));
+    said.extend(last_words(dir).unwrap_or_default().bytes());
     Err(io::Error::other(if said.is_empty() {
         "the monitor does not answer".into()
     } else {
-        format!("{:?}", String::from_utf8_lossy(&said).trim())
+        format!("{:?}", String::from_utf8_lossy(&said).trim_matches(['\0', '\n']))
     }))
 }
 
 /// Why the monitor has ended, if it has said.
-pub fn last_words(dir: &Path) -> io::Result<fs::File> {
+pub fn last_words(dir: &Path) -> io::Result<String> {
     use rustix::fs::{Mode, OFlags};
-    Ok(rustix::fs::open(
-        dir.join(OUTPUT).join(nest::FAILURE),
-        OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?
-    .into())
+    let (path, mut said) = (dir.join(OUTPUT).join(nest::FAILURE), Vec::new());
+    let file =
+        fs::File::from(rustix::fs::open(path, OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
+    file.take(4096).read_to_end(&mut said).map(|_| String::from_utf8_lossy(&said).into())
 }

@@ -36,6 +36,15 @@ pub(super) fn find_program(folder: &Path, kernel: Kernel) -> Option<(PathBuf, Pa
     places.into_iter().find(|(on_host, _)| on_host.is_file())
 }
 
+/// Those before 2024 lack much. In the one of Debian 12, even `ls` fails.
+pub(super) fn is_old_runsc(program: &Path) -> bool {
+    let said = std::process::Command::new(program).arg("--version").output().map(|it| it.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&said)
+        .split(|it: char| !it.is_ascii_digit())
+        .find(|it| it.len() == 8)
+        .is_some_and(|day| day < "2024")
+}
+
 fn of_processor(key: &str) -> Option<String> {
     static TEXT: std::sync::LazyLock<String> =
         std::sync::LazyLock::new(|| fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
@@ -89,6 +98,16 @@ pub fn diagnose_tiers(data_dir: &Path) -> std::io::Result<[Check; 2]> {
             "installed, but KVM does not work here",
             "use a host that has it; for tests, `serve --allow-emulation`",
         ),
+        Ok(tools)
+            if kernel == Kernel::Gvisor
+                && find_program(&tools.folder, kernel).is_some_and(|(it, _)| is_old_runsc(&it)) =>
+        {
+            Check::limited(
+                "gvisor",
+                "runsc is from before 2024, and some programs fail on it",
+                "run `stockade tier install gvisor`, or put a newer one in /usr/local/bin",
+            )
+        }
         Ok(_) => Check::ok(
             kernel.name(),
             if kernel == Kernel::Gvisor {
