@@ -24,6 +24,7 @@ mod harness;
 mod host_tools;
 mod identity;
 mod images;
+mod inside_a_machine;
 mod inspection;
 mod interpreters;
 mod isolation;

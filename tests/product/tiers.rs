@@ -156,6 +156,7 @@ fn its_kernel_is_its_own_and_is_run_without_privilege() {
     assert_ne!(stockade.stdout(&id, "uname -rv"), stockade.on_host("uname -rv"));
     stockade.exec(&id, json!({ "command": "kill -KILL -1", "user": "root" }));
     stockade.end_server(Signal::KILL);
+    stockade.ok(&["ls"]);
     let next = stockade.sh(&id, "echo alive > /dev/stdout; ls /private /tools /programs");
     assert_eq!((&next["stdout"], &next["restarted"]), (&json!("alive\n"), &Value::Null));
 

@@ -134,7 +134,7 @@ export class Sandbox {
     return this.#post("snapshots", options);
   }
 
-  /** Replaces its files with those of a snapshot, given by name or id. */
+  /** Replaces its files, and on some tiers its processes, with those of a snapshot, given by name or id. */
   restore(snapshot: string, options: Abortable = {}): Promise<SandboxInfo & { memory_carried: boolean }> {
     return this.#post("restore", { ...options, snapshot });
   }

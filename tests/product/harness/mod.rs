@@ -27,7 +27,7 @@ pub use site::{SITE_CONFIG, Site, WEBSOCKET};
 pub use tmux::Tmux;
 
 /// Generous, because it only bounds a failure, and hosts may be emulated.
-const PATIENCE: Duration = Duration::from_secs(25);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub const ADMIN_KEY: &str = "stk_0123456789abcdef0123456789abcdef";
 

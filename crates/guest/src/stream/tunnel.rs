@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use stockade_wire::{Event, Failure, FailureKind, Kind};
@@ -19,15 +19,28 @@ const ACCEPT_WITHIN: Duration = Duration::from_secs(60);
 
 pub struct Tunnel {
     port: u16,
+    /// Until when a refusal is tried again.
+    wait_until: Instant,
     state: State,
     /// Its socket has been polled ready since the last read.
     pub is_ready: bool,
 }
 
 enum State {
-    Refused { retry_at: Instant, deadline: Instant },
-    Connecting { socket: TcpStream, deadline: Instant },
-    Open { socket: TcpStream, is_read: bool },
+    /// `next` counts the addresses that have refused in this round.
+    Refused {
+        retry_at: Instant,
+        next: u8,
+    },
+    Connecting {
+        socket: TcpStream,
+        deadline: Instant,
+        next: u8,
+    },
+    Open {
+        socket: TcpStream,
+        is_read: bool,
+    },
 }
 
 impl Tunnel {
@@ -36,7 +49,8 @@ impl Tunnel {
         let now = Instant::now();
         Self {
             port,
-            state: State::Refused { retry_at: now, deadline: now.checked_add(wait).unwrap_or(now) },
+            wait_until: now.checked_add(wait).unwrap_or(now),
+            state: State::Refused { retry_at: now, next: 0 },
             is_ready: false,
         }
     }
@@ -92,52 +106,62 @@ impl Tunnel {
     fn connect(&mut self, outlet: &mut Outlet) -> Result<(), Failure> {
         let (port, now) = (self.port, Instant::now());
         let closed = |why| Failure::new(FailureKind::PortClosed, format_args!("port {port} {why}"));
-        if let State::Refused { retry_at, deadline } = self.state
-            && now >= retry_at
-        {
-            let usual = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()].into_iter();
-            let mut addresses = usual.chain(std::iter::once_with(|| bound_address(port)).flatten());
-            self.state = match addresses.find_map(|address| dial(SocketAddr::new(address, port)).ok()) {
-                Some(socket) => State::Connecting { socket, deadline: now + ACCEPT_WITHIN },
-                None if now < deadline => State::Refused { retry_at: now + RETRY, deadline },
-                None => return Err(closed("is not open")),
+        loop {
+            self.state = match self.state {
+                State::Refused { retry_at, next } if now >= retry_at => match address(port, next) {
+                    Some(address) => match dial(SocketAddr::new(address, port)) {
+                        Ok(socket) => State::Connecting { socket, deadline: now + ACCEPT_WITHIN, next: next + 1 },
+                        Err(_) => State::Refused { retry_at: now, next: next + 1 },
+                    },
+                    None if now < self.wait_until => State::Refused { retry_at: now + RETRY, next: 0 },
+                    None => return Err(closed("is not open")),
+                },
+                State::Connecting { ref socket, deadline, next } => match is_connected(socket) {
+                    Ok(true) => {
+                        let socket = socket.try_clone().map_err(|error| Failure::new(FailureKind::Other, error))?;
+                        outlet.announce(&Event::Started { pid: 0, size: None });
+                        State::Open { socket, is_read: false }
+                    }
+                    Ok(false) if now < deadline => return Ok(()),
+                    Ok(false) => return Err(closed("does not take connections")),
+                    Err(_) => State::Refused { retry_at: now, next },
+                },
+                _ => return Ok(()),
             };
         }
-        if let State::Connecting { socket, deadline } = &self.state {
-            if socket.peer_addr().is_ok() {
-                let socket = socket.try_clone().map_err(|error| Failure::new(FailureKind::Other, error))?;
-                self.state = State::Open { socket, is_read: false };
-                outlet.announce(&Event::Started { pid: 0, size: None });
-            } else if now >= *deadline || self.is_ready {
-                return Err(closed("does not take connections"));
-            }
-        }
-        Ok(())
     }
 }
 
-/// On loopback a refusal comes within the call. A connection that is still under way waits in a full queue.
+/// The addresses to try, in turn.
+fn address(port: u16, index: u8) -> Option<IpAddr> {
+    match index {
+        0 => Some(Ipv4Addr::LOCALHOST.into()),
+        1 => Some(Ipv6Addr::LOCALHOST.into()),
+        2 => bound_address(port),
+        _ => None,
+    }
+}
+
 fn dial(address: SocketAddr) -> io::Result<TcpStream> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket =
         rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?;
-    if let Err(error) = rustix::net::connect(&socket, &address)
-        && error != Errno::INPROGRESS
-    {
-        return Err(error.into());
+    match rustix::net::connect(&socket, &address) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket.into()),
+        Err(error) => Err(error.into()),
     }
-    let socket = TcpStream::from(socket);
-    if crate::is_on_gvisor() {
-        // There it comes a moment later.
-        poll(&mut [PollFd::new(&socket, PollFlags::OUT)], Some(&Timespec { tv_sec: 0, tv_nsec: 500_000_000 }))?;
-    }
+}
+
+/// Even on loopback a refusal may come after the call: on gVisor always, and on Linux when it is busy.
+fn is_connected(socket: &TcpStream) -> io::Result<bool> {
     socket.take_error()?.map_or(Ok(()), Err)?;
+    let Ok(peer) = socket.peer_addr() else { return Ok(false) };
     // Given the closed port as its own, a socket connects to itself.
-    if socket.local_addr()? == address {
-        rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
+    if socket.local_addr()? == peer {
+        rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO))?;
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
-    socket.set_nodelay(true).map(|()| socket)
+    socket.set_nodelay(true).map(|()| true)
 }
 
 /// For a program that listens on another loopback address, such as that of the sandbox's host name.

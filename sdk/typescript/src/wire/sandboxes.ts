@@ -77,6 +77,8 @@ export interface SandboxInfo {
   failure?: string;
   /** Which budget stopped it, in words. */
   budget_reached?: string;
+  /** Its virtual machine is emulated, which is no security boundary. */
+  emulated?: boolean;
 }
 
 export interface Snapshot {

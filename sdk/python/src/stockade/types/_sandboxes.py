@@ -41,6 +41,8 @@ class SandboxInfo:
     failure: str | None = None
     budget_reached: str | None = None
     """Which budget stopped it, in words."""
+    emulated: bool = False
+    """Its virtual machine is emulated, which is no security boundary."""
 
 
 @dataclass(frozen=True, kw_only=True)
