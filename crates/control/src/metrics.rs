@@ -23,10 +23,12 @@ pub struct Timing {
 #[derive(Default)]
 pub struct Counts(Mutex<BTreeMap<(Name, &'static str), Timing>>);
 
+type CountByState = Vec<(State, u64)>;
+
 pub struct Metrics {
     pub operations: BTreeMap<(Name, &'static str), Timing>,
     /// Each with its cost, and how many sandboxes it has in each state.
-    pub projects: Vec<(Name, Usage, f64, Vec<(State, u64)>)>,
+    pub projects: Vec<(Name, Usage, f64, CountByState)>,
     pub approvals_waiting: usize,
     /// For the administrator.
     pub audit: Option<AuditMetrics>,

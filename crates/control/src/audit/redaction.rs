@@ -22,7 +22,9 @@ const MAX_SEARCHED: usize = 64 * 1024;
 
 /// The values of each project's secrets, and how often any have changed.
 #[derive(Default)]
-pub struct KnownSecrets(Mutex<(HashMap<Name, Arc<[String]>>, u64)>);
+pub struct KnownSecrets(Mutex<(HashMap<Name, Values>, u64)>);
+
+type Values = Arc<[String]>;
 
 impl KnownSecrets {
     pub fn forget(&self, project: &Name) {
