@@ -19,7 +19,7 @@ fn bad_requests_are_explained_and_leave_nothing() {
         ("/sandboxes", &deep, 400, "invalid_json", "64"),
         ("/sandboxes", r#"{"tempalte": "host"}"#, 400, "unknown_field", "`template`"),
         ("/sandboxes", r#"{"template": "hots"}"#, 400, "unknown_template", "`host`"),
-        ("/sandboxes", r#"{"tier": "microvm"}"#, 400, "unsupported", "container"),
+        ("/sandboxes", r#"{"tier": "isolate"}"#, 400, "unsupported", "container"),
         ("/sandboxes", r#"{"name": "../x"}"#, 400, "invalid_request", "name"),
         ("/sandboxes", r#"{"reuse": true}"#, 400, "invalid_request", "`name`"),
         ("/sandboxes", r#"{"env": {"A=B": ""}}"#, 400, "invalid_request", "variable"),
