@@ -77,7 +77,9 @@ fn serve(jobs: &OwnedFd, entry: &CgroupEntry) -> ! {
 fn next_job(jobs: &OwnedFd) -> Option<(Task, ChildPipes)> {
     let mut space = [MaybeUninit::uninit(); JOB_SPACE];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    rustix::net::recvmsg(jobs, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC).ok()?;
+    let receive =
+        || rustix::net::recvmsg(jobs, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC);
+    rustix::io::retry_on_intr(receive).ok()?;
     let RecvAncillaryMessage::ScmRights(fds) = control.drain().next()? else { return None };
     let [stdin, stdout, stderr, reports, task] = fds.collect::<Vec<_>>().try_into().ok()?;
     let task = serde_json::from_str(&io::read_to_string(File::from(task)).ok()?).ok()?;

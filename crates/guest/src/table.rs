@@ -193,7 +193,8 @@ impl Table {
                 Report::Failed(failure) => return process.finish(Event::Failed(failure), &mut self.buffer),
                 Report::Ended { exit, is_free } => {
                     if let Some(keeper) = process.reusable.take().filter(|_| is_free) {
-                        (process.keeper, self.spare_keeper) = (None, Some(keeper));
+                        // On gVisor one that waits for a job may not outlast a checkpoint.
+                        (process.keeper, self.spare_keeper) = (None, (!crate::is_on_gvisor()).then_some(keeper));
                     }
                     if !is_free && process.timed_out {
                         self.kill(key);

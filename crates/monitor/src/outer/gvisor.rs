@@ -50,6 +50,8 @@ impl Runsc {
     fn command(&self) -> Command {
         let mut runsc = Command::new(&self.program);
         runsc.args(["--root", STATE, "--ignore-cgroups", "--network=sandbox", "--net-raw", "--overlay2=none"]);
+        // Protected paths are mounts, and Linux lets those be renamed from another mount namespace than the gofer's.
+        runsc.arg("--directfs=false");
         runsc
     }
 }
