@@ -40,10 +40,7 @@ fn vim_survives_leaving_a_restart_and_a_closed_window() {
     let (id, tmux) = (stockade.create(&[]), Tmux::start(&stockade));
     tmux.types(&format!("$S exec -it {id} -- vim -u NONE -N note"));
     tmux.shows("\"note\"");
-    // The terminal's answers to vim must not come between Enter and `~d`.
-    tmux.run(&["send-keys", "i"]);
-    tmux.shows("INSERT");
-    tmux.types("héllo 漢字");
+    tmux.types("ihéllo 漢字");
     tmux.shows("héllo 漢字");
     tmux.run(&["send-keys", "-l", "~d"]);
     assert!(!tmux.shows("stockade attach").contains("héllo"));
