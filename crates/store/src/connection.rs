@@ -15,7 +15,7 @@ use stockade_api::{Code, Error, Result};
 const DATABASE: &str = "stockade.db";
 /// Space that is given up when the disk fills, so that deleting sandboxes can still be recorded.
 const RESERVE: &str = "reserve";
-const RESERVE_BYTES: usize = 8 << 20;
+const RESERVE_BYTES: usize = 2 << 20;
 const WRITES_BETWEEN_CHECKPOINTS: u64 = 1000;
 
 /// In order. A released one never changes; the schema's version is how many have run.
