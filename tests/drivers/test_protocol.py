@@ -151,7 +151,8 @@ def test_a_storm_of_signals_keeps_the_protocol_and_the_context(driver, gap):
                 assert driver.run(code).interrupted
             for code in ["x", "missing", "display(x, x, x)"] * 10:
                 reply = driver.run(code)
-                assert reply.error or not reply.interrupted
+                # The interpreter may drop an interrupt, but then the call has run to its end.
+                assert reply.error or reply.value or len(reply.displayed) == 3
                 assert all(len(shown["text/plain"]) == 9002 for shown in reply.displayed)
     finally:
         stop.set()

@@ -187,6 +187,17 @@ signal.signal(signal.SIGINT, signal.SIG_IGN)"""
         assert py.run("await asyncio.sleep(0.001, 1)").value == "1"
 
 
+def test_an_interrupt_that_lands_in_a_finalizer_still_ends_the_call(py):
+    reply = py.run(
+        """import os, signal, time
+class Slow:
+    def __del__(self): os.kill(os.getpid(), signal.SIGINT); time.sleep(5)
+Slow()
+while True: pass"""
+    )
+    assert (reply.error["name"], reply.interrupted, reply.stderr) == ("KeyboardInterrupt", True, "")
+
+
 def test_an_interrupted_await_is_cancelled(py):
     reply = py.interrupt(
         """import asyncio

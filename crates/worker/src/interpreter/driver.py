@@ -108,7 +108,7 @@ def on_sigint(_number: int, frame: FrameType | None) -> None:
     # code has ended, and a second signal could use that moment.
     State.pending = True
     in_event_loop = True
-    while frame and frame.f_code is not send.__code__:
+    while frame and frame.f_code not in (send.__code__, on_unraisable.__code__):
         if frame.f_code is interruptible.__code__:
             raise_pending()
         if frame.f_code is settle.__code__ and in_event_loop and State.task:
@@ -117,6 +117,21 @@ def on_sigint(_number: int, frame: FrameType | None) -> None:
             return
         in_event_loop &= is_asyncio(frame) or frame.f_globals is globals()
         frame = frame.f_back
+
+
+def on_unraisable(lost: Any) -> None:
+    """Python drops an exception that a finalizer raises, so an interrupt there is sent again."""
+    if lost.exc_type is not KeyboardInterrupt or not State.interrupted:
+        sys.__unraisablehook__(lost)
+        return
+    call = State.call
+
+    def repeat() -> None:
+        with SENDING:
+            if State.call == call:
+                os.kill(PID, signal.SIGINT)
+
+    Timer(0.01, repeat).start()
 
 
 def is_asyncio(frame: FrameType) -> bool:
@@ -475,6 +490,7 @@ def main() -> None:
     vars(USER)["__builtins__"] = builtins
     sys.modules["__main__"] = USER
     sys.argv = [""]
+    sys.unraisablehook = on_unraisable
     sys.meta_path.insert(0, Adapter())
     with open(REQUESTS, "rb") as requests:
         for request in filter(None, map(parse, requests)):
