@@ -38,8 +38,10 @@ struct Cli {
 
 fn main() -> ExitCode {
     #[cfg(feature = "server")]
-    if std::env::args_os().nth(1).is_some_and(|first| first == stockade_server::SPAWNER_ARGUMENT) {
-        return stockade_server::spawner_main();
+    match std::env::args_os().nth(1) {
+        Some(first) if first == stockade_server::SPAWNER_ARGUMENT => return stockade_server::spawner_main(),
+        Some(first) if first == stockade_server::ENGINE_ARGUMENT => return stockade_server::engine_main(),
+        _ => {}
     }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,

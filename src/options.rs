@@ -249,7 +249,7 @@ impl Setting {
 
 impl ExecOptions {
     pub fn manner(&self) -> Manner {
-        let display = if self.json { Display::Json } else { Display::Exact(None) };
+        let display = if self.json { Display::Json } else { Display::Exact(Default::default()) };
         Manner {
             passes_stdin: self.interactive,
             has_terminal: self.tty,

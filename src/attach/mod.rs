@@ -12,7 +12,7 @@ use std::process::ExitCode;
 pub use follower::{Follower, patiently};
 use futures_util::StreamExt;
 use input::Feeding;
-pub use output::{Display, exit_code, explain};
+pub use output::{Display, Saving, exit_code, explain};
 pub use prompt::{PLAIN, Prompt};
 use signals::{GRACE, SIGINT, SIGKILL, SIGPIPE};
 pub use signals::{killed_by, listen};

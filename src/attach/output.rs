@@ -26,9 +26,16 @@ const FILES: [(&str, &str, bool); 8] = [
 
 #[derive(PartialEq)]
 pub enum Display {
-    /// Rich results are saved in the folder, if there is one.
-    Exact(Option<PathBuf>),
+    Exact(Saving),
     Json,
+}
+
+#[derive(Default, PartialEq)]
+pub struct Saving {
+    /// Rich results are saved only if there is one.
+    pub folder: Option<PathBuf>,
+    /// The files that were asked for . The server names no other that is written.
+    pub collect: Vec<String>,
 }
 
 impl Display {
@@ -48,8 +55,8 @@ impl Display {
             };
             match self {
                 Self::Json => gatherer.add(event),
-                Self::Exact(folder) => {
-                    if let Err(error) = write(event, folder.as_deref()).await {
+                Self::Exact(saving) => {
+                    if let Err(error) = write(event, saving).await {
                         return Ok(Err(error));
                     }
                 }
@@ -66,7 +73,7 @@ impl Display {
     }
 }
 
-async fn write(event: ExecEvent, folder: Option<&Path>) -> io::Result<()> {
+async fn write(event: ExecEvent, Saving { folder, collect }: &Saving) -> io::Result<()> {
     let line = |text: &str| Bytes::from(format!("{}\n", text.trim_end_matches('\n')));
     match event {
         ExecEvent::Stdout(piece) => stdio::write_all(stdout(), piece.into_bytes()).await,
@@ -82,7 +89,14 @@ async fn write(event: ExecEvent, folder: Option<&Path>) -> io::Result<()> {
         ExecEvent::Exception(exception) => stdio::write_all(stderr(), line(&exception.traceback)).await,
         ExecEvent::Result(result) => {
             stdio::write_all(stdout(), line(result.formats.get("text/plain").map_or("", String::as_str))).await?;
-            save(&result, folder)
+            save(&result, folder.as_deref())
+        }
+        ExecEvent::File(file) if collect.contains(&file.path) => {
+            let (folder, name) = (folder.as_deref().unwrap_or(".".as_ref()), Path::new(&file.path).file_name());
+            let path = folder.join(name.unwrap_or_default());
+            std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, file.data.0))?;
+            print::note(format_args!("saved {}", path.display()));
+            Ok(())
         }
         _ => Ok(()),
     }

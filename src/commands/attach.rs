@@ -40,7 +40,7 @@ impl Args {
             can_resume: true,
             is_code: false,
             is_onlooker: true,
-            display: Display::Exact(None),
+            display: Display::Exact(Default::default()),
         };
         join(&client, patiently(async || remote.stream(from, true).await), from, manner).await
     }

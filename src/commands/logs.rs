@@ -34,7 +34,7 @@ impl Args {
             return print::json(&remote.output(&how).await?).map(|()| ExitCode::SUCCESS);
         }
         let mut follower = Follower::new(&remote, remote.stream(from, self.follow).await?, from, self.follow, &|| true);
-        match Display::Exact(None).show(follower.next().await?, &mut follower, true).await? {
+        match Display::Exact(Default::default()).show(follower.next().await?, &mut follower, true).await? {
             Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(print::cannot_write(&error)),
             _ => Ok(ExitCode::SUCCESS),
         }

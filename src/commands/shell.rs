@@ -25,7 +25,7 @@ impl Args {
             can_resume: true,
             is_code: false,
             is_onlooker: false,
-            display: Display::Exact(None),
+            display: Display::Exact(Default::default()),
         };
         attach(&client, client.exec_stream(&self.id, &request), manner).await
     }

@@ -32,6 +32,12 @@ module.exports = [
     },
   },
   {
+    // They share one scope, in which tsc checks names.
+    files: ["**/inside/javascript/*.js"],
+    rules: { "no-undef": "off", "no-unused-vars": ["error", { vars: "local" }] },
+    languageOptions: { sourceType: "script" },
+  },
+  {
     files: ["**/driver.js"],
     rules: {
       // A call can hide a global, so the driver takes its own copies from globalThis.

@@ -47,7 +47,7 @@ fn a_context_keeps_its_state_and_gives_value_output_and_errors() {
             stockade.exec(&id, json!({ "lang": lang, "code": "x", "context": format!("new-{lang}") }))["exit_code"],
             1
         );
-        assert_eq!(stockade.ok(&["code", "--lang", lang, "6 * 7"]), "42\n");
+        assert_eq!(stockade.ok(&["code", "--lang", lang, "--tier", &tier(), "6 * 7"]), "42\n");
     }
     let mixed = r#"{"lang": "javascript", "code": "1", "context": "python"}"#;
     stockade.request("POST", &format!("/sandboxes/{id}/exec"), mixed).error(400, "invalid_request");

@@ -27,6 +27,7 @@ mod images;
 mod inside_a_machine;
 mod inspection;
 mod interpreters;
+mod isolates;
 mod isolation;
 mod keys;
 mod lifecycle;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use crate::{Approval, Denial, Error, Exception, Offsets, Outcome, ProcessId, RichResult, SandboxId};
+use crate::{Approval, CollectedFile, Denial, Error, Exception, Offsets, Outcome, ProcessId, RichResult, SandboxId};
 
 /// One line of a stream: `started` first, and `exit`, `running` or `error` last. Skip types that you do not know.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -22,6 +22,7 @@ pub enum ExecEvent {
     Skipped(Offsets),
     Result(RichResult),
     Exception(Exception),
+    File(CollectedFile),
     Denied(Denial),
     /// Something waits for an answer. If it is the command itself, this comes before `started`.
     Approval(Box<Approval>),

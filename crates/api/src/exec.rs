@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
-use crate::{ProcessId, is_false};
+use crate::{Chunk, ProcessId, is_false};
 
 keyword_enum! {
     /// What an interpreter runs.
@@ -62,6 +62,9 @@ pub struct ExecResult {
     #[serde(default)]
     pub results: Vec<RichResult>,
     pub exception: Option<Exception>,
+    /// For `code`: those of `collect`.
+    #[serde(default)]
+    pub files: Vec<CollectedFile>,
 }
 
 /// Puts the output straight after `exit_code`, where a reader looks for it, and leaves out what does not apply.
@@ -88,6 +91,9 @@ impl Serialize for ExecResult {
         self.process.iter().try_for_each(|process| map.serialize_entry("process", process))?;
         if !self.results.is_empty() {
             map.serialize_entry("results", &self.results)?;
+        }
+        if !self.files.is_empty() {
+            map.serialize_entry("files", &self.files)?;
         }
         map.end()
     }
@@ -156,4 +162,24 @@ mod tests {
         assert_eq!(text, r#"{"exit_code":0,"stdout":"hi\n","stderr":"","duration_ms":2}"#);
         assert_eq!(serde_json::from_str::<ExecResult>(&text).unwrap(), result);
     }
+}
+
+/// A file for `code`. Give one of `text` and `data`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SentFile {
+    /// Whole, or from the folder in which code begins by default. Missing folders are made.
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<Chunk>,
+}
+
+/// A file as `code` left it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct CollectedFile {
+    /// As in `collect`.
+    pub path: String,
+    pub data: Chunk,
 }

@@ -41,7 +41,7 @@ pub use cost::{CostGroup, CostQuery, CostReport, FinishTask, FinishedTask, TaskO
 pub use dashboard::{DashboardLink, DashboardSession, DashboardTicket};
 pub use error::{Code, Error, ErrorBody, Result};
 pub use event::{Chunk, ExecEvent, Piece};
-pub use exec::{Denial, Exception, ExecResult, Language, Outcome, RichResult};
+pub use exec::{CollectedFile, Denial, Exception, ExecResult, Language, Outcome, RichResult, SentFile};
 pub use identity::{IDENTITY_HOST, IdentityRequest, IdentityToken};
 pub use ids::{Name, ProcessId, SandboxId, SnapshotId, WorkspaceId, random_hex};
 pub use json::{MAX_JSON_DEPTH, nearest, parse_json};

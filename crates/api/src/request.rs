@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Language, LimitsRequest, Name, OnIdle, TerminalSize, Tier, VolumeMount, WorkspaceId};
+use crate::{Language, LimitsRequest, Name, OnIdle, SentFile, TerminalSize, Tier, VolumeMount, WorkspaceId};
 
 macro_rules! request {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: ($($kind:tt)+),)+ }) => {
@@ -59,7 +59,7 @@ requests! {
     create {
         /// A template, a snapshot, or an image with a `:` or `/` in it, which is pulled if need be. By default `host`.
         template: (String),
-        /// By default `container`.
+        /// By default `container`; or for a run of `code` that asks for nothing of a machine, `isolate`.
         tier: (Tier),
         /// Unique in the project.
         name: (Name),
@@ -106,6 +106,10 @@ requests! {
         lang: (Language),
         /// Which interpreter runs `code`. By default the one that is named after its language.
         context: (Name),
+        /// With `code`: written before it runs.
+        files: (Vec<SentFile>),
+        /// With `code`: the paths of files to give back once it has run, up to 16 MiB in all. One that is not there is left out.
+        collect: (Vec<String>),
         /// Starts from the folder, variables and functions that the last command with this name left.
         shell_name: (Name),
         /// Replies with the process as soon as it has started.

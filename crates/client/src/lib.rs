@@ -84,6 +84,10 @@ impl Client {
         self.post(&format!("{}/exec/stream", sandbox_path(reference)), request).await.map(Events::of)
     }
 
+    pub async fn run(&self, request: &RunRequest) -> Result<ExecResult> {
+        self.post("/run", request).await?.json().await
+    }
+
     pub async fn run_stream(&self, request: &RunRequest) -> Result<Events> {
         self.post("/run/stream", request).await.map(Events::of)
     }

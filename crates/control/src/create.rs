@@ -12,7 +12,7 @@ use crate::lifecycle::{blueprint, deadline, to};
 use crate::operation::Operation;
 use crate::sandboxes::view;
 use crate::templates::Listener;
-use crate::{Caller, Control, validate};
+use crate::{Caller, Control, isolates, validate};
 
 impl Control {
     /// Returns once the sandbox is ready for a command.
@@ -73,14 +73,30 @@ impl Control {
         &self,
         caller: &Caller,
         request: CreateSandbox,
+        granted: (Grant, Option<Following>),
+        defaults: Limits,
+        ephemeral: bool,
+    ) -> Result<SandboxRecord> {
+        let usual =
+            self.settings.default_tier.filter(|tier| granted.0.tier(Some(*tier), request.tool.as_ref()).is_ok());
+        match granted.0.tier(request.tier.or(usual), request.tool.as_ref())? {
+            Tier::Isolate => Err(isolates::only_for_code()),
+            tier => self.outline_on(tier, caller, request, granted, defaults, ephemeral).await,
+        }
+    }
+
+    /// The same with its tier decided.
+    pub(crate) async fn outline_on(
+        &self,
+        tier: Tier,
+        caller: &Caller,
+        request: CreateSandbox,
         (grant, follows): (Grant, Option<Following>),
         defaults: Limits,
         ephemeral: bool,
     ) -> Result<SandboxRecord> {
         let offer = self.worker.offer();
         let template = request.template.unwrap_or_else(|| HOST_TEMPLATE.into());
-        let usual = self.settings.default_tier.filter(|tier| grant.tier(Some(*tier), request.tool.as_ref()).is_ok());
-        let tier = grant.tier(request.tier.or(usual), request.tool.as_ref())?;
         let emulated = self.worker.check_tier(tier).await?;
         if tier != Tier::Container && request.gpus.is_some_and(|count| count > 0) {
             return Err(Error::new(
@@ -96,8 +112,13 @@ impl Control {
         let asked = grant.limits(request.limits.unwrap_or_default(), defaults)?;
         let limits = asked.or(defaults);
         validate::limits(&limits, &self.largest)?;
-        if let Some(limit) = offer.unenforced.iter().find(|limit| asked.asks_for(**limit)) {
-            let hint = "leave the limit out, or see `stockade doctor` for how to enable it";
+        let (unenforced, hint) = match tier {
+            Tier::Isolate => {
+                (isolates::unenforced(&limits), "an isolate has one whole core; use the `container` tier for less")
+            }
+            _ => (offer.unenforced.clone(), "leave the limit out, or see `stockade doctor` for how to enable it"),
+        };
+        if let Some(limit) = unenforced.iter().find(|limit| asked.asks_for(**limit)) {
             return Err(Error::new(Code::UnenforceableLimit, format!("this server cannot enforce `{limit}`"), hint));
         }
         let idle_s = request.idle_s.unwrap_or(self.settings.default_idle_s);
@@ -131,7 +152,7 @@ impl Control {
                 workspace: request.workspace,
                 env,
                 labels,
-                unenforced: offer.unenforced.clone(),
+                unenforced,
                 gpu_count: self.check_gpus(caller, request.gpus.unwrap_or(0))?,
                 gpus: Vec::new(),
                 ttl_s,

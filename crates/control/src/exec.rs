@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use stockade_api::{
-    Code, Error, ExecEvent, ExecRequest, ExecResult, Outcome, Process, ProcessId, Result, RunRequest, SandboxId,
+    Code, Error, ExecEvent, ExecRequest, ExecResult, Outcome, Process, ProcessId, Result, RunRequest, SandboxId, Tier,
 };
 use stockade_store::SandboxRecord;
 use tokio::sync::mpsc;
@@ -133,7 +133,11 @@ impl Control {
                     let hint = "create the sandbox with `name` and `reuse`, then use exec";
                     return Err(Error::invalid("`reuse` does not go with run, which makes a sandbox of its own", hint));
                 }
-                Ok((Place::New(Box::new(self.decide(caller, create, is_ephemeral).await?)), exec))
+                let new = match exec.code.is_some() && is_ephemeral {
+                    true => self.decide_for_code(caller, create, &exec).await?,
+                    false => self.decide(caller, create, is_ephemeral).await?,
+                };
+                Ok((Place::New(new.into()), exec))
             }
         }
     }
@@ -182,6 +186,7 @@ impl Control {
         events: &Sender,
     ) -> Result<Outcome> {
         let (id, mut approvals) = (record.id.clone(), self.announcements());
+        let has_files_to_keep = !caller.is_policy && record.settings.tier != Tier::Isolate;
         let tell_of_approvals = async {
             while let Some(approval) = approvals.next().await {
                 if approval.sandbox == id {
@@ -202,8 +207,8 @@ impl Control {
             Some(Err(error)) if error.code == Code::SandboxNotRunning => true,
             Some(_) => is_run || self.is_halting(&id),
         };
-        if may_be_halted && let Some(halted) = self.explain_halt(&id, is_run && !caller.is_policy).await {
-            (result, is_kept) = (Some(Err(halted)), is_kept || !caller.is_policy);
+        if may_be_halted && let Some(halted) = self.explain_halt(&id, is_run && has_files_to_keep).await {
+            (result, is_kept) = (Some(Err(halted)), is_kept || has_files_to_keep);
         }
         self.finish_command(operation, witness, result.as_ref()).await;
         if !is_kept {

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use stockade_api::{Error, ExecRequest, IDENTITY_HOST, Language, ProcessId, Result};
+use stockade_api::{Code, Error, ExecRequest, IDENTITY_HOST, Language, ProcessId, Result, SentFile};
 use stockade_store::SandboxRecord;
 use stockade_worker::{Cell, Command, Program};
 
 use crate::validate;
+
+const MAX_FILES: usize = 256;
 
 /// How the client takes the command's end.
 #[derive(Clone, Copy, PartialEq)]
@@ -91,6 +93,12 @@ fn cell(request: ExecRequest, code: String, env: BTreeMap<String, String>, timeo
         return Err(Error::invalid(format!("`{field}` does not go with `code`"), "leave it out, or run a command"));
     }
     let language = request.lang.unwrap_or(Language::Python);
+    let (files, collect) = (request.files.unwrap_or_default(), request.collect.unwrap_or_default());
+    if files.len().max(collect.len()) > MAX_FILES {
+        let message = format!("`files` or `collect` has more than {MAX_FILES} entries");
+        return Err(Error::new(Code::TooLarge, message, "pack them in an archive, or use a sandbox's files API"));
+    }
+    collect.iter().try_for_each(|path| validate::path("collect", Some(path)))?;
     Ok(Job::Cell(Cell {
         process: ProcessId::random()?,
         language,
@@ -101,7 +109,18 @@ fn cell(request: ExecRequest, code: String, env: BTreeMap<String, String>, timeo
         sandbox_env: BTreeMap::new(),
         env,
         timeout_ms,
+        files: files.into_iter().map(file).collect::<Result<_>>()?,
+        collect,
     }))
+}
+
+fn file(SentFile { path, text, data }: SentFile) -> Result<(String, Bytes)> {
+    validate::path("files", Some(&path))?;
+    match (text, data) {
+        (Some(text), None) => Ok((path, text.into())),
+        (None, Some(data)) => Ok((path, data.0)),
+        _ => Err(Error::invalid(format!("the file `{path:.80}` needs one of `text` and `data`"), "`data` is base64")),
+    }
 }
 
 fn command(
@@ -110,8 +129,11 @@ fn command(
     env: BTreeMap<String, String>,
     timeout_ms: Option<u64>,
 ) -> Result<Job> {
-    if request.lang.is_some() || request.context.is_some() {
-        return Err(Error::invalid("`lang` and `context` need `code`", r#"send {"lang": "python", "code": "1 + 1"}"#));
+    if request.lang.is_some() || request.context.is_some() || request.files.is_some() || request.collect.is_some() {
+        return Err(Error::invalid(
+            "`lang`, `context`, `files` and `collect` need `code`",
+            r#"send {"lang": "python", "code": "1 + 1"}"#,
+        ));
     }
     let can_be_typed_to = request.tty.is_some() && (delivery != Delivery::Buffered || request.stdin.is_some());
     let is_plain_stream = request.open_stdin == Some(true) && request.tty.is_none() && request.shell_name.is_none();

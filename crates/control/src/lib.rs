@@ -19,6 +19,7 @@ mod gathering;
 mod gpus;
 mod grants;
 mod identity;
+mod isolates;
 mod job;
 mod keys;
 mod leases;

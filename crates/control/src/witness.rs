@@ -19,6 +19,8 @@ pub struct Witness {
     outputs: [Fingerprint; 2],
     /// Of a cell: its value, what it displayed and what it raised, each as a line of JSON.
     results: Fingerprint,
+    /// Of a cell: the files that it gave back.
+    collected: Vec<Value>,
     /// The sandbox no longer had these when they were read.
     skipped_bytes: u64,
 }
@@ -37,9 +39,14 @@ impl Witness {
             ExecEvent::Result(_) | ExecEvent::Exception(_) => {
                 self.results.add(format!("{}\n", json!(event)).as_bytes())
             }
+            ExecEvent::File(file) => self.collected.push(file_facts(&file.path, &file.data.0)),
             _ => {}
         }
     }
+}
+
+fn file_facts(path: &str, content: &[u8]) -> Value {
+    json!({ "path": format!("{path:.200}"), "content": fingerprint(content) })
 }
 
 impl Job {
@@ -48,9 +55,10 @@ impl Job {
         let ((kind, detail), command) = (self.describe(), crate::commands::text_of(self));
         let operation = Operation::new(caller, kind, detail)?.with(json!({ "command": command }));
         Ok(match self {
-            Self::Cell(it) => operation
-                .hiding(&it.env)
-                .with(json!({ "cwd": it.cwd, "user": it.user, "env": Vec::from_iter(it.env.keys()) })),
+            Self::Cell(it) => operation.hiding(&it.env).with(json!({
+                "cwd": it.cwd, "user": it.user, "env": Vec::from_iter(it.env.keys()),
+                "files": Vec::from_iter(it.files.iter().map(|(path, content)| file_facts(path, content))),
+            })),
             Self::Command(it, stdin) => {
                 // A named shell would keep it for later commands.
                 it.sandbox_env.extend(
@@ -99,14 +107,15 @@ impl Control {
         witness: Witness,
         result: Option<&Result<Outcome>>,
     ) {
-        let Witness { cpu_ns, has_started, process, outputs: [stdout, stderr], results, skipped_bytes } = witness;
+        let Witness { cpu_ns, has_started, process, outputs: [stdout, stderr], results, collected, skipped_bytes } =
+            witness;
         if let Some(id) = operation.intent.sandbox.as_ref().filter(|_| has_started) {
             let spent = self.worker.spent(id, true).await;
             let cpu_us = spent.zip(cpu_ns).map(|(spent, before)| spent.cpu_ns.saturating_sub(before) / 1000);
             operation.has_run = operation.intent.kind != "process";
             operation.note(json!({
                 "process": process, "stdout": stdout.to_json(), "stderr": stderr.to_json(),
-                "results": (results.bytes() > 0).then(|| results.to_json()),
+                "results": (results.bytes() > 0).then(|| results.to_json()), "collected": collected,
                 "skipped_bytes": Some(skipped_bytes).filter(|bytes| *bytes > 0),
                 "cpu_s": cpu_us.map(|us| us as f64 / 1e6), "peak_memory_bytes": spent.and_then(|it| it.peak_memory_bytes),
             }));

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use stockade_api::{Action, IDENTITY_HOST, Subject};
-use stockade_policy::{Host, Permit, Request, Rules, Trust, allow_flag};
+use stockade_policy::{Host, Passage, Permit, Request, Rules, Trust, allow_flag};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
@@ -57,19 +57,11 @@ pub async fn carry(inside: TcpStream, egress: Arc<Egress>) -> io::Result<()> {
     inside.set_zero_linger().and(inside.set_nodelay(true))?;
     let (host, port) = destination(inside.local_addr()?, &egress).ok_or(io::ErrorKind::PermissionDenied)?;
     if matches!(&host, Host::Name(name) if name == IDENTITY_HOST) {
-        return identity::serve(inside, &egress).await;
+        end_cleanly(&inside)?;
+        return identity::serve(inside, &egress, true).await;
     }
-    let mut changes = egress.rules.subscribe();
-    let connection = Arc::new(Connection { egress, host, port, uses: Mutex::default() });
-    let revoked = async {
-        while changes.changed().await.is_ok() && connection.is_allowed() {}
-        connection.refuse("the policy has changed, so its connection was cut")
-    };
-    tokio::select! {
-        biased;
-        error = revoked => Err(error),
-        carried = connection.carry(inside) => carried,
-    }
+    let connection = Connection::new(egress, host, port);
+    connection.unless_revoked(connection.carry(inside)).await
 }
 
 /// Lets the socket close without a reset.
@@ -88,6 +80,34 @@ fn destination(dialled: SocketAddr, egress: &Egress) -> Option<(Host, u16)> {
 }
 
 impl Connection {
+    pub fn new(egress: Arc<Egress>, host: Host, port: u16) -> Arc<Self> {
+        Arc::new(Self { egress, host, port, uses: Mutex::default() })
+    }
+
+    /// `work` must not have read the rules yet.
+    pub async fn unless_revoked(&self, work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+        let mut changes = self.egress.rules.subscribe();
+        let revoked = async {
+            while changes.changed().await.is_ok() && self.is_allowed() {}
+            self.refuse("the policy has changed, so its connection was cut")
+        };
+        tokio::select! {
+            biased;
+            error = revoked => Err(error),
+            done = work => done,
+        }
+    }
+
+    /// Fails if nothing at all may go to this host and port.
+    pub async fn passage(&self) -> io::Result<Passage> {
+        let passage = self.egress.rules().connection(&self.host, self.port);
+        if passage.verdict.action == Action::Deny {
+            let denial = self.egress.deny(self.attempt(), &passage.verdict).await;
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, format!("the network refused {denial}")));
+        }
+        self.allowance(Way::Sent).and_then(|_| self.allowance(Way::Received)).map(|_| passage)
+    }
+
     pub fn attempt(&self) -> Attempt<'_> {
         Attempt { host: &self.host, port: Some(self.port), request: None }
     }
@@ -97,13 +117,8 @@ impl Connection {
     }
 
     async fn carry(self: &Arc<Self>, inside: TcpStream) -> io::Result<()> {
-        let passage = self.egress.rules().connection(&self.host, self.port);
+        let passage = self.passage().await?;
         let verdict = passage.verdict;
-        if verdict.action == Action::Deny {
-            self.egress.deny(self.attempt(), &verdict).await;
-            return Err(io::ErrorKind::PermissionDenied.into());
-        }
-        self.allowance(Way::Sent).and_then(|_| self.allowance(Way::Received))?;
         // Few proxies open a tunnel to port 80.
         let is_forwarded = self.port == 80 && self.egress.around.outside.proxies.is_used(&self.host, false);
         // Or a program could wait, have its connection approved, and then make any requests unseen.

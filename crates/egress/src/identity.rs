@@ -11,13 +11,11 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 use stockade_api::{Code, Error, IdentityToken, Result};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::Egress;
-use crate::connection::end_cleanly;
 
-pub async fn serve(inside: TcpStream, egress: &Egress) -> io::Result<()> {
-    end_cleanly(&inside)?;
+pub async fn serve(inside: impl AsyncRead + AsyncWrite + Unpin, egress: &Egress, keep_alive: bool) -> io::Result<()> {
     let reply = |request| async move {
         let (status, body) = match token(&request, egress).await {
             Ok(token) => (200, json!(token)),
@@ -28,8 +26,10 @@ pub async fn serve(inside: TcpStream, egress: &Egress) -> io::Result<()> {
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         Ok::<_, Infallible>(response)
     };
-    let served =
-        http1::Builder::new().max_buf_size(16 * 1024).serve_connection(TokioIo::new(inside), service_fn(reply));
+    let served = http1::Builder::new()
+        .keep_alive(keep_alive)
+        .max_buf_size(16 * 1024)
+        .serve_connection(TokioIo::new(inside), service_fn(reply));
     served.await.map_err(io::Error::other)
 }
 

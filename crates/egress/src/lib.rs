@@ -9,6 +9,7 @@ mod connection;
 mod denials;
 mod dial;
 mod dns;
+mod fetch;
 mod identity;
 mod inspect;
 mod journal;

@@ -5,6 +5,7 @@
 
 mod additions;
 pub mod cgroup;
+pub mod copies;
 mod daemon;
 pub mod disk;
 mod error;

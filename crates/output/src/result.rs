@@ -55,6 +55,7 @@ impl Gatherer {
                 self.result.exception = Some(exception);
             }
             ExecEvent::Denied(denial) => self.result.denied.push(denial),
+            ExecEvent::File(file) => self.result.files.push(file),
             ExecEvent::Exit(outcome) => self.result.outcome = outcome,
             ExecEvent::Approval(_) | ExecEvent::Running | ExecEvent::Error { .. } => {}
         }

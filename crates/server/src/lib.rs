@@ -37,8 +37,8 @@ use stockade_control::{AuditSettings, Control, Issuer};
 use stockade_store::Store;
 use stockade_worker::LocalWorker;
 pub use stockade_worker::{
-    Authority, Check, Kernel, KernelFiles, SPAWNER_ARGUMENT, Verdict, diagnose, diagnose_tiers, install_tier,
-    leave_caller, mend, spawner_main,
+    Authority, Check, ENGINE_ARGUMENT, Kernel, KernelFiles, SPAWNER_ARGUMENT, Verdict, diagnose, diagnose_tiers,
+    engine_main, install_isolate, install_tier, leave_caller, mend, spawner_main,
 };
 use telemetry::Telemetry;
 use tokio::signal::unix::{SignalKind, signal};

@@ -43,10 +43,10 @@ pub use stockade_egress::{
 };
 pub use stockade_image::inside::Place;
 pub use stockade_image::{DEFAULT_PATH, Digest, Registries, Settings as Presets, Signature, is_registry_variable};
+pub use stockade_isolate::{ENGINE_ARGUMENT, install as install_isolate};
 use stockade_policy::{Grant, Sources};
 pub use stockade_runtime::{
-    Check, Kernel, KernelFiles, SPAWNER_ARGUMENT, Verdict, diagnose, diagnose_tiers, install as install_tier,
-    leave_caller, mend,
+    Check, Kernel, KernelFiles, SPAWNER_ARGUMENT, Verdict, diagnose, install as install_tier, leave_caller, mend,
 };
 pub use stockade_wire::{Program, START_CONTEXT, Usage, files};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -124,6 +124,9 @@ pub struct Cell {
     pub sandbox_env: BTreeMap<String, String>,
     pub env: BTreeMap<String, String>,
     pub timeout_ms: Option<u64>,
+    /// Written first, each with its path.
+    pub files: Vec<(String, Bytes)>,
+    pub collect: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -326,6 +329,16 @@ pub fn spawner_main() -> std::process::ExitCode {
         Some(task) => serde_json::from_str::<stockade_changes::Task>(task)?.perform(pipe),
         None => stockade_image::inside::perform(task, pipe),
     })
+}
+
+/// What it does when that is [`ENGINE_ARGUMENT`].
+pub fn engine_main() -> std::process::ExitCode {
+    stockade_isolate::engine_main(interpreter::PYTHON_DRIVER)
+}
+
+/// For each tier but `container`.
+pub fn diagnose_tiers(data_dir: &std::path::Path) -> std::io::Result<Vec<Check>> {
+    Ok([local::diagnose_isolate(data_dir)].into_iter().chain(stockade_runtime::diagnose_tiers(data_dir)?).collect())
 }
 
 /// Runs blocking work off the async threads.

@@ -53,6 +53,7 @@ def data_dir(scratch, tls):
     )
     (scratch / "stockade").symlink_to(os.environ["STOCKADE_TEST_BINARY"])
     kept = {name: os.environ[name] for name in KEPT_VARIABLES}
+    kept["STOCKADE_TEST_TIERS"] = os.environ.get("STOCKADE_TEST_TIERS", "")
     os.environ.clear()
     os.environ.update(kept, STOCKADE_DATA_DIR=str(folder), HOME=str(scratch))
     os.environ["PATH"] = f"{scratch}:{kept['PATH']}"

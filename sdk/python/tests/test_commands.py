@@ -133,6 +133,16 @@ def test_code_keeps_its_state_through_an_exception_and_an_interrupt(sandbox):
     assert kinds == [Started, Raised, Outcome]
 
 
+def test_code_takes_and_gives_files_in_an_isolate_and_in_a_sandbox(client, sandbox, data_dir):
+    if not (tiers := os.environ.get("STOCKADE_TEST_TIERS")):
+        pytest.skip("STOCKADE_TEST_TIERS names no data directory with the isolate tier")
+    (data_dir / "tiers").symlink_to(f"{tiers}/tiers")
+    code = "import sys, pathlib; p = pathlib.Path; p('c').write_bytes(p('a').read_bytes() * 2)"
+    for run_code, platform in [(client.run_code, "'wasi'"), (sandbox.run_code, "'linux'")]:
+        result = run_code(f"{code}; sys.platform", files={"a": b"\xff"}, collect=["c", "none"])
+        assert (result.value, result.files) == (platform, {"c": b"\xff\xff"})
+
+
 def test_threads_share_a_sandbox(sandbox):
     with ThreadPoolExecutor(8) as pool:
         outputs = list(pool.map(lambda n: sandbox.run(f"echo {n}").stdout, range(24)))

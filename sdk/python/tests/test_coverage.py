@@ -74,6 +74,7 @@ def test_requests_can_have_every_field(document, client, sandbox):
         return {name for it in methods for name in inspect.signature(it).parameters}
 
     command = {*types.CommandOptions.__annotations__, "argv", "detach", "raw", "sftp"}
+    command |= set(types.CodeOptions.__annotations__)
     policy = set(types.PolicyOptions.__annotations__)
     for name, offered in {
         "CreateSandbox": set(types.SandboxOptions.__annotations__),

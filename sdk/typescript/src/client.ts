@@ -1,4 +1,4 @@
-import { execute, programFields } from "./commands/execute.js";
+import { codeFields, execute, programFields } from "./commands/execute.js";
 import { gather } from "./commands/gather.js";
 import { lost } from "./errors.js";
 import { Approvals, Keys, Policies, Secrets } from "./groups/access.js";
@@ -8,10 +8,10 @@ import { Budgets, Tasks } from "./groups/usage.js";
 import { type Content, holdErrors } from "./link/exchange.js";
 import { type ClientOptions, settle } from "./link/settings.js";
 import { type Abortable, asQuery, Transport } from "./link/transport.js";
-import type { AuditOptions, CostOptions, RunOptions } from "./options.js";
+import type { AuditOptions, CodeOptions, CostOptions, RunOptions } from "./options.js";
 import { type ArchiveOptions, type FolderOptions, uploadArchive, uploadFolder, withUpload } from "./uploads.js";
 import type { AuditRecord } from "./wire/audit.js";
-import type { Command, Result } from "./wire/commands.js";
+import type { CodeResult, Command, Result } from "./wire/commands.js";
 import type { Notice, SandboxFields, Upload } from "./wire/sandboxes.js";
 import type { CostReport } from "./wire/usage.js";
 
@@ -47,6 +47,12 @@ export class Client {
   async run(command: Command, options: SandboxFields & RunOptions = {}): Promise<Result> {
     holdErrors(options.stdin);
     const fields = { ...(await withUpload(this.#transport, options)), ...programFields(command) };
+    return gather(fields, (rest) => execute(this.#transport, "/run/stream", rest));
+  }
+
+  /** Runs Python or JavaScript in a new isolate. With a `tier`, template or workspace, in a new sandbox. */
+  async runCode(code: string, options: SandboxFields & Omit<CodeOptions, "context"> = {}): Promise<CodeResult> {
+    const fields = { ...(await withUpload(this.#transport, options)), ...codeFields(code, options.files) };
     return gather(fields, (rest) => execute(this.#transport, "/run/stream", rest));
   }
 

@@ -22,6 +22,10 @@ export interface CodeOptions extends ExecOptions, ResultOptions {
   lang?: "python" | "javascript";
   /** Calls with the same context share their state. By default the language's name. */
   context?: string;
+  /** Written before the code runs, by path. */
+  files?: Record<string, string | Uint8Array>;
+  /** The paths of files to give back once it has run. */
+  collect?: readonly string[];
 }
 
 export interface ForkOptions extends PolicyFields, Abortable {

@@ -4,7 +4,7 @@ import type { Readable } from "node:stream";
 
 import { forget, releaseAtExit } from "./cleanup/exit.js";
 import { release, remove } from "./cleanup/release.js";
-import { type CommandOptions, execute, programFields } from "./commands/execute.js";
+import { codeFields, type CommandOptions, execute, programFields } from "./commands/execute.js";
 import { gather } from "./commands/gather.js";
 import { invalid } from "./errors.js";
 import { Files } from "./files.js";
@@ -103,7 +103,8 @@ export class Sandbox {
 
   /** Runs Python or JavaScript in an interpreter that keeps its state from call to call. */
   runCode(code: string, options: CodeOptions = {}): Promise<CodeResult> {
-    return gather(options, (rest) => execute(this.#transport, `${this.#path}/exec/stream`, { ...rest, code }));
+    const fields = { ...options, ...codeFields(code, options.files) };
+    return gather(fields, (rest) => execute(this.#transport, `${this.#path}/exec/stream`, rest));
   }
 
   /** Describes it as it is now, without waking it. */

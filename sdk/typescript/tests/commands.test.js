@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { createHash, randomBytes } from "node:crypto";
-import { createReadStream } from "node:fs";
+import { createReadStream, symlinkSync } from "node:fs";
 import { test } from "node:test";
 
 import { Client, CommandError } from "stockade";
@@ -162,6 +162,19 @@ test("code keeps its state, and gives values, displays and exceptions", async ()
   const { exit_code, exception } = await box.runCode("1 / 0");
   assert.deepEqual([exit_code, exception.name], [1, "ZeroDivisionError"]);
   assert.equal((await box.runCode("[6 * 7]", { lang: "javascript" })).value, "[ 42 ]");
+});
+
+const tiers = process.env.STOCKADE_TEST_TIERS;
+const skip = !tiers && "STOCKADE_TEST_TIERS names no data directory with the isolate tier";
+
+test("code takes and gives files, in an isolate and in a sandbox", { skip }, async () => {
+  symlinkSync(`${tiers}/tiers`, `${process.env.STOCKADE_DATA_DIR}/tiers`);
+  const code = "import sys, pathlib; p = pathlib.Path; p('c').write_bytes(p('a').read_bytes() * 2); sys.platform";
+  const options = { files: { a: Buffer.of(255) }, collect: ["c", "none"] };
+  for (const [runner, platform] of [[client, "'wasi'"], [box, "'linux'"]]) {
+    const { value, files } = await runner.runCode(code, options);
+    assert.deepEqual([value, files], [platform, { c: Buffer.of(255, 255) }]);
+  }
 });
 
 test("an abort interrupts code and keeps its state", async () => {

@@ -89,7 +89,7 @@ impl Args {
             tty: has_terminal.then(|| terminal::size().unwrap_or_default()),
             ..ExecRequest::default()
         };
-        let display = Display::Exact(None);
+        let display = Display::Exact(Default::default());
         let manner =
             Manner { passes_stdin, has_terminal, can_resume: true, is_code: false, is_onlooker: false, display };
         reviewed::round(client, &create, command, manner, folder).await

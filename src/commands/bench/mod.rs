@@ -4,6 +4,7 @@ mod e2b;
 mod egress;
 mod evidence;
 mod images;
+mod isolates;
 mod keeping;
 mod measures;
 mod memory;
@@ -178,6 +179,7 @@ impl Args {
             ));
         }
         announce("tiers");
+        timings.extend(with_server(0, async |server| isolates::measure(&server.client, self.runs).await).await?);
         timings.extend(tiers::measure(self.runs).await?);
         let report = Report::new(timings, memory, transfers, [through, ended], fork_space, unenforced);
         if self.json { print::json(&report) } else { report.print() }?;

@@ -39,6 +39,11 @@ impl Timing {
         Self::new(measure.into(), pair, baseline, (times, "x"), |ours, theirs| ours / theirs)
     }
 
+    pub fn times_faster(measure: impl Into<String>, pair: Pair, baseline: &'static str, times: f64) -> Self {
+        let timing = Self::new(measure.into(), pair, baseline, (-times, "x faster"), |ours, theirs| -theirs / ours);
+        Self { result: timing.result.map(f64::abs), target: times, ..timing }
+    }
+
     pub fn at_most_plus(measure: impl Into<String>, pair: Pair, baseline: &'static str, ms: f64) -> Self {
         Self::new(measure.into(), pair, baseline, (ms, "ms more"), |ours, theirs| ours - theirs)
     }

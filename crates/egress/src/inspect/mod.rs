@@ -48,6 +48,14 @@ pub enum Protocol {
     Http2,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    Http1,
+    /// In HTTP/1.1, and then the connection is closed.
+    OneRequest,
+    Http2,
+}
+
 impl Protocol {
     /// By the program's first bytes, which stay unread.
     pub async fn of(inside: &TcpStream) -> io::Result<Option<Self>> {
@@ -64,7 +72,8 @@ impl Protocol {
 
 pub async fn serve(inside: TcpStream, protocol: Protocol, connection: Arc<Connection>) -> io::Result<()> {
     if protocol != Protocol::Tls {
-        return serve_http(Inside(inside), false, protocol == Protocol::Http2, connection).await;
+        let dialect = if protocol == Protocol::Http2 { Dialect::Http2 } else { Dialect::Http1 };
+        return serve_http(Inside(inside), false, dialect, connection).await;
     }
     let start = LazyConfigAcceptor::new(Acceptor::default(), Inside(inside)).await?;
     let hello = start.client_hello();
@@ -85,14 +94,14 @@ pub async fn serve(inside: TcpStream, protocol: Protocol, connection: Arc<Connec
     })?;
     stream.get_mut().1.set_buffer_limit(Some(BUFFER));
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    serve_http(stream, true, is_http2, connection).await
+    serve_http(stream, true, if is_http2 { Dialect::Http2 } else { Dialect::Http1 }, connection).await
 }
 
-async fn serve_http<S>(stream: S, is_tls: bool, is_http2: bool, connection: Arc<Connection>) -> io::Result<()>
+pub async fn serve_http<S>(stream: S, is_tls: bool, dialect: Dialect, connection: Arc<Connection>) -> io::Result<()>
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
-    let tasks = Tasks(CancellationToken::new());
+    let (tasks, is_http2) = (Tasks(CancellationToken::new()), dialect == Dialect::Http2);
     let _ends_them = tasks.0.clone().drop_guard();
     let exchanges = Arc::new(Exchanges::new(connection.clone(), is_tls, is_http2, tasks.clone()));
     let service = service_fn(|request| {
@@ -106,6 +115,7 @@ where
     } else {
         let mut http = http1::Builder::new();
         http.auto_date_header(false).preserve_header_case(true).max_headers(MAX_HEADERS).max_buf_size(BUFFER);
+        http.keep_alive(dialect == Dialect::Http1);
         http.serve_connection(TokioIo::new(stream), service).with_upgrades().await
     };
     served.map_err(|error| {

@@ -36,7 +36,16 @@ enum Rule {
 /// Seccomp cannot read `clone3`'s flags, so that call gets `ENOSYS`. The agent needs it to start commands in a cgroup:
 /// it is admitted with `clone3_pass` in two argument registers that the kernel ignores.
 pub fn install(clone3_pass: Option<[u64; 2]>) -> io::Result<()> {
-    let mut code = compile(clone3_pass);
+    load_filter(compile(clone3_pass))
+}
+
+/// Leaves this process its memory, the clock and the descriptors that it has.
+pub fn install_for_computing() -> io::Result<()> {
+    rustix::thread::set_no_new_privs(true)?;
+    load_filter(compile_rules(policy::COMPUTING.iter().map(|&call| (call as u32, Rule::Allow)).collect(), None))
+}
+
+fn load_filter(mut code: Code) -> io::Result<()> {
     let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_mut_ptr() };
     // SAFETY: `program` describes `code`, which outlives the call; the kernel copies it.
     check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program) })
@@ -59,7 +68,10 @@ fn rules() -> BTreeMap<u32, Rule> {
 }
 
 fn compile(pass: Option<[u64; 2]>) -> Code {
-    let rules = rules();
+    compile_rules(rules(), pass)
+}
+
+fn compile_rules(rules: BTreeMap<u32, Rule>, pass: Option<[u64; 2]>) -> Code {
     let end = rules.keys().last().map_or(0, |last| last + 1);
     // Each run of calls with one rule, by its first number. The last run covers all higher numbers, x32's included.
     let mut runs: Vec<(u32, Rule)> =

@@ -97,3 +97,11 @@ pub const PERSONALITIES: &[c_int] = &[0, ADDR_NO_RANDOMIZE, -1];
 
 const FCHMODAT2: c_long = 452;
 const MSEAL: c_long = 462;
+
+/// All that an isolate's process may call. None of these names a file, an address or another process.
+#[rustfmt::skip]
+pub const COMPUTING: &[c_long] = &[
+    SYS_read, SYS_write, SYS_recvfrom, SYS_sendto, SYS_close, SYS_brk, SYS_mmap, SYS_mprotect, SYS_mremap, SYS_munmap,
+    SYS_madvise, SYS_clock_gettime, SYS_clock_nanosleep, SYS_getrandom, SYS_rt_sigreturn, SYS_rt_sigprocmask,
+    SYS_sigaltstack, SYS_setrlimit, SYS_restart_syscall, SYS_exit, SYS_exit_group,
+];

@@ -4,9 +4,9 @@
 //! its binary once, with an empty environment, as the single-threaded spawner. For each sandbox the spawner clones one
 //! process, which confines itself ([`init`]) and then executes the agent.
 
-mod channel;
+pub(crate) mod channel;
 mod client;
-mod clone;
+pub(crate) mod clone;
 mod confine;
 mod init;
 mod service;

@@ -39,6 +39,7 @@ ATOMIC_WRITE = 4096
 MAX_TEXT = 1 << 20
 MAX_FORMATS = (16 << 20) - 1024  # The remainder is for the rest of the message.
 CO_COROUTINE = 0x80
+ADAPTED = ("matplotlib", "matplotlib.pyplot", "multiprocessing")
 REPRS = {
     "text/html": "_repr_html_",
     "text/markdown": "_repr_markdown_",
@@ -376,7 +377,7 @@ class Adapter:
     """An import hook that calls adapt(), so that only code that uses a library pays to load it."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name not in ("matplotlib", "matplotlib.pyplot", "multiprocessing"):
+        if name not in ADAPTED:
             return None
         others = (f for f in sys.meta_path if f is not self and hasattr(f, "find_spec"))
         spec: Any = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
@@ -481,17 +482,22 @@ def parse(line: bytes) -> dict[str, Any] | None:
     return None
 
 
-def main() -> None:
-    signal.signal(signal.SIGINT, on_sigint)
-    empty = os.open(os.devnull, os.O_RDONLY)
-    os.dup2(empty, 0)
-    os.close(empty)
+def make_room() -> None:
+    """Gives the code a `__main__` of its own."""
     vars(builtins)["display"] = display
     vars(USER)["__builtins__"] = builtins
     sys.modules["__main__"] = USER
     sys.argv = [""]
     sys.unraisablehook = on_unraisable
     sys.meta_path.insert(0, Adapter())
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, on_sigint)
+    empty = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(empty, 0)
+    os.close(empty)
+    make_room()
     with open(REQUESTS, "rb") as requests:
         for request in filter(None, map(parse, requests)):
             serve(request)
@@ -501,4 +507,5 @@ def main() -> None:
     deadline.start()
 
 
-main()
+if __name__ == "__main__":  # An isolate calls serve() itself.
+    main()

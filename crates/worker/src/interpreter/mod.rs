@@ -2,6 +2,7 @@
 //! [marks](marks) its output. The host keeps nothing of it, so it outlives the server as any process does.
 
 mod call;
+pub mod files;
 mod marks;
 
 use std::collections::{BTreeMap, HashMap};
@@ -17,6 +18,7 @@ use tokio::sync::OwnedMutexGuard;
 use crate::guest::Guest;
 use crate::{Cell, Command, Events, Program};
 
+pub const PYTHON_DRIVER: &str = include_str!("driver.py");
 /// The driver travels in a variable, where `ps` does not show it and `pkill -f` does not match its words.
 const DRIVER_VARIABLE: &str = "STOCKADE_DRIVER";
 
@@ -30,7 +32,7 @@ pub struct Interpreters(Mutex<HashMap<Name, Weak<tokio::sync::Mutex<()>>>>);
 fn driver(language: Language) -> (&'static [&'static str], &'static str) {
     match language {
         Language::Python => {
-            (&["python3", "-u", "-c", "import os; exec(os.environ.pop('STOCKADE_DRIVER'))"], include_str!("driver.py"))
+            (&["python3", "-u", "-c", "import os; exec(os.environ.pop('STOCKADE_DRIVER'))"], PYTHON_DRIVER)
         }
         Language::Javascript => (
             &["node", "--no-force-async-hooks-checks", "-e", "eval(process.env.STOCKADE_DRIVER)"],
@@ -41,7 +43,7 @@ fn driver(language: Language) -> (&'static [&'static str], &'static str) {
 
 impl Interpreters {
     /// `env` is the template's.
-    pub async fn evaluate(&self, guest: Guest, cell: Cell, env: BTreeMap<String, String>) -> Result<Events> {
+    pub async fn evaluate(&self, guest: Guest, mut cell: Cell, env: BTreeMap<String, String>) -> Result<Events> {
         let patience = cell.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
         let (turn, known) = tokio::time::timeout(patience.max(LEAST_PATIENCE), self.free(&guest, &cell.context))
             .await
@@ -54,6 +56,7 @@ impl Interpreters {
                     "interrupt that with signal 2 (`stockade kill -s INT`), or name another `context`",
                 )
             })??;
+        files::send(&guest, &mut cell).await?;
         let (process, from, restarted) = match known {
             Some(known) if known.state == ProcessState::Running => {
                 require_same(&known, &cell)?;
@@ -65,7 +68,8 @@ impl Interpreters {
             }
         };
         let output = guest.clone().attach(process.clone(), from, None).await?;
-        Call::begin(guest, process, cell, output, restarted, turn).map(|call| call.events().boxed())
+        let collect = files::collector(guest.clone(), &mut cell);
+        Call::begin(guest, process, cell, output, restarted, turn).map(|call| collect(call.events().boxed()))
     }
 
     /// Also one that only waits for its turn, of which the agent knows nothing.

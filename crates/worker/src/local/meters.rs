@@ -30,7 +30,11 @@ impl Sandbox {
 #[async_trait]
 impl Meters for LocalWorker {
     async fn awake(&self) -> Vec<SandboxId> {
-        self.sandboxes.lock().iter().filter(|(_, it)| it.instance.link().is_some()).map(|(id, _)| id.clone()).collect()
+        let mut awake: Vec<_> = self.isolates.lock().keys().cloned().collect();
+        awake.extend(
+            self.sandboxes.lock().iter().filter(|(_, it)| it.instance.link().is_some()).map(|(id, _)| id.clone()),
+        );
+        awake
     }
 
     async fn readings(&self, ids: Vec<SandboxId>) -> Vec<(SandboxId, Reading)> {
@@ -39,16 +43,24 @@ impl Meters for LocalWorker {
         let readings = counted.unwrap_or_default().into_iter().map(|(counters, sandbox)| async move {
             Some((sandbox.blueprint.id.clone(), sandbox.reading(counters).await?))
         });
-        join_all(readings).await.into_iter().flatten().collect()
+        let of_isolates = ids.iter().filter_map(|id| Some((id.clone(), self.isolate(id)?.reading())));
+        join_all(readings).await.into_iter().flatten().chain(of_isolates).collect()
     }
 
     async fn last_reading(&self, id: &SandboxId) -> Option<Reading> {
+        if let Some(isolate) = self.isolate(id) {
+            isolate.network.egress.report(true).await;
+            return Some(isolate.reading());
+        }
         let sandbox = self.find(id).ok()?;
         sandbox.network.egress.report(true).await;
         sandbox.reading(sandbox.counters()).await
     }
 
     async fn spent(&self, id: &SandboxId, with_peak: bool) -> Option<Spent> {
+        if let Some(isolate) = self.isolate(id) {
+            return Some(isolate.spent());
+        }
         self.find(id).ok()?.instance.of_machine(|machine| {
             Some(Spent {
                 cpu_ns: machine.cpu_ns()?,

@@ -3,6 +3,7 @@
 mod admission;
 mod images;
 mod instance;
+mod isolate;
 mod memory;
 mod meters;
 mod network;
@@ -26,6 +27,8 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use instance::{Factory, Fittings, Instance};
+pub use isolate::diagnose as diagnose_isolate;
+use isolate::{Interruption, Isolate};
 use network::Network;
 use parking_lot::Mutex;
 use pool::Pool;
@@ -33,6 +36,7 @@ use sandbox::{Parts, Sandbox};
 use stockade_api::{Code, Error, Limit, Limits, ProcessId, Result, SandboxId, SnapshotId, Tier, Workspace};
 use stockade_api::{Offsets, Outcome, Process, TerminalSize};
 use stockade_egress::{Authority, Outside, Overseer, Surroundings};
+use stockade_isolate::Engines;
 use stockade_policy::{Grant, Sources};
 use stockade_runtime::{Container, OutputLimits, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -82,6 +86,8 @@ pub struct LocalWorker {
     workspaces: Arc<Workspaces>,
     images: Arc<Images>,
     sandboxes: Arc<Sandboxes>,
+    isolates: Arc<Isolates>,
+    engines: Engines,
     snapshots: Mutex<HashMap<SnapshotId, Arc<storage::Snapshot>>>,
     exports: Arc<Semaphore>,
     packages: PackageTools,
@@ -91,6 +97,7 @@ pub struct LocalWorker {
 }
 
 type Sandboxes = Mutex<HashMap<SandboxId, Arc<Sandbox>>>;
+type Isolates = Mutex<HashMap<SandboxId, Arc<Isolate>>>;
 
 impl LocalWorker {
     /// The caller must hold the lock on `data_dir`, which is an absolute path, and have started no child process.
@@ -141,6 +148,8 @@ impl LocalWorker {
             ),
             images: images.into(),
             sandboxes: Arc::default(),
+            isolates: Arc::default(),
+            engines: Engines::new(data_dir),
             snapshots: Mutex::default(),
             exports: Semaphore::new(EXPORTS_AT_ONCE).into(),
             packages: PackageTools::new(Arc::new(fetch)),
@@ -152,7 +161,12 @@ impl LocalWorker {
     }
 
     fn find(&self, id: &SandboxId) -> Result<Arc<Sandbox>> {
-        self.sandboxes.lock().get(id).cloned().ok_or_else(|| Error::sandbox_not_found(id))
+        let found = self.sandboxes.lock().get(id).cloned();
+        found.ok_or_else(|| self.isolate(id).map_or_else(|| Error::sandbox_not_found(id), |_| isolate::only_one_call()))
+    }
+
+    fn isolate(&self, id: &SandboxId) -> Option<Arc<Isolate>> {
+        self.isolates.lock().get(id).cloned()
     }
 
     fn guest(&self, id: &SandboxId) -> Result<Guest> {
@@ -262,16 +276,17 @@ fn spread_out(dir: &Path) {
     let _ = fs::File::open(dir).map(|dir| ioctl_setflags(&dir, ioctl_getflags(&dir)? | IFlags::TOPDIR));
 }
 
-async fn report_traffic(sandboxes: &Sandboxes, is_last: bool) {
-    let all: Vec<_> = sandboxes.lock().values().map(|sandbox| sandbox.network.egress.clone()).collect();
+async fn report_traffic(sandboxes: &Sandboxes, isolates: &Isolates, is_last: bool) {
+    let mut all: Vec<_> = sandboxes.lock().values().map(|sandbox| sandbox.network.egress.clone()).collect();
+    all.extend(isolates.lock().values().map(|isolate| isolate.network.egress.clone()));
     for egress in all {
         egress.report(is_last).await;
     }
 }
 
-async fn keep_reporting(sandboxes: Weak<Sandboxes>) {
-    while let Some(sandboxes) = sandboxes.upgrade() {
-        report_traffic(&sandboxes, false).await;
+async fn keep_reporting(sandboxes: Weak<Sandboxes>, isolates: Weak<Isolates>) {
+    while let Some((sandboxes, isolates)) = sandboxes.upgrade().zip(isolates.upgrade()) {
+        report_traffic(&sandboxes, &isolates, false).await;
         tokio::time::sleep(REPORT_TRAFFIC_EVERY).await;
     }
 }
@@ -296,12 +311,14 @@ impl Worker for LocalWorker {
         let absent = |why: &str, hint: String| {
             Error::new(Code::Unsupported, format!("this server has no `{tier}` tier{why}"), hint)
         };
-        let Some(kernel) = instance::kernel_of(tier) else {
-            return (tier == Tier::Container)
-                .then_some(false)
-                .ok_or_else(|| absent("", "use `container`, `gvisor` or `microvm`".into()));
+        let checked = match instance::kernel_of(tier) {
+            Some(kernel) => self.factory.runtime.check(kernel),
+            None if tier == Tier::Container => Ok(false),
+            None => {
+                Some(isolate::diagnose(&self.factory.data_dir)).filter(|it| it.remedy.is_some()).map_or(Ok(false), Err)
+            }
         };
-        match self.factory.runtime.check(kernel) {
+        match checked {
             Err(check) => Err(absent(&format!(": {}", check.detail), check.remedy.unwrap_or_default())),
             Ok(true) if !self.allows_emulation => {
                 let hint = "use `gvisor`, or a host with KVM; `serve --allow-emulation` is for tests, and no security boundary";
@@ -337,7 +354,7 @@ impl Worker for LocalWorker {
         }
         tokio::spawn(Workspaces::keep_pruning(Arc::downgrade(&self.workspaces)));
         self.pool.start();
-        tokio::spawn(keep_reporting(Arc::downgrade(&self.sandboxes)));
+        tokio::spawn(keep_reporting(Arc::downgrade(&self.sandboxes), Arc::downgrade(&self.isolates)));
         tokio::spawn(overcommit::watch(self.factory.clone(), Arc::downgrade(&self.sandboxes)));
         found.extend(wanted.into_keys().map(|id| (id, Presence::Missing)));
         Ok(found)
@@ -346,6 +363,12 @@ impl Worker for LocalWorker {
     async fn create(&self, mut blueprint: Blueprint, launch: Launch) -> Result<()> {
         let slot = self.admission.slot()?;
         self.factory.require_space()?;
+        if blueprint.tier == Tier::Isolate {
+            let network = self.network(&mut blueprint)?;
+            let isolate = Isolate::new(blueprint.id.clone(), blueprint.limits, network, slot);
+            self.isolates.lock().insert(blueprint.id, isolate.into());
+            return Ok(());
+        }
         let workspace = self.layer(&blueprint)?;
         if let Some(layer) = workspace.as_ref().filter(|layer| layer.size_bytes >> 20 >= blueprint.limits.disk_mib) {
             let (size, disk) = (layer.size_bytes >> 20, blueprint.limits.disk_mib);
@@ -391,6 +414,10 @@ impl Worker for LocalWorker {
     }
 
     async fn set_grant(&self, id: &SandboxId, grant: Grant) -> Result<()> {
+        if let Some(isolate) = self.isolate(id) {
+            isolate.network.adopt(grant);
+            return Ok(());
+        }
         let sandbox = self.find(id)?;
         sandbox.network.set_grant(&sandbox.instance, grant)
     }
@@ -410,6 +437,10 @@ impl Worker for LocalWorker {
     }
 
     async fn stop(&self, id: &SandboxId) -> Result<()> {
+        if let Some(isolate) = self.isolate(id) {
+            isolate.interrupt(Interruption::Stop);
+            return Ok(());
+        }
         let sandbox = self.find(id)?;
         sandbox.discard_memory().await?;
         sandbox.stop().await
@@ -444,6 +475,12 @@ impl Worker for LocalWorker {
     }
 
     async fn delete(&self, id: &SandboxId) -> Result<()> {
+        let isolate = self.isolates.lock().remove(id);
+        if let Some(isolate) = isolate {
+            isolate.interrupt(Interruption::Stop);
+            isolate.network.close().await;
+            isolate.language().into_iter().for_each(|language| self.engines.restock(language));
+        }
         if let Ok(sandbox) = self.find(id) {
             sandbox.network.close().await;
             let _turn = sandbox.disk_turn.lock().await;
@@ -463,7 +500,7 @@ impl Worker for LocalWorker {
 
     async fn is_busy(&self, id: &SandboxId) -> bool {
         let Ok((guest, sandbox)) = self.find(id).and_then(|sandbox| Ok((sandbox.guest()?, sandbox))) else {
-            return false;
+            return self.isolate(id).is_some();
         };
         guest.is_busy().await || sandbox.interpreters.has_call()
     }
@@ -480,6 +517,10 @@ impl Worker for LocalWorker {
     }
 
     async fn evaluate(&self, id: &SandboxId, cell: Cell) -> Result<Events> {
+        if let Some(isolate) = self.isolate(id) {
+            let start = isolate.clone().evaluate(&self.engines, cell, self.factory.output.process_bytes);
+            return isolate.network.tell_of_denials(start).await;
+        }
         let sandbox = self.find(id)?;
         let start = sandbox.interpreters.evaluate(sandbox.guest()?, cell, sandbox.defaults.env.clone());
         let events = sandbox.network.tell_of_denials(start).await?;
@@ -517,6 +558,10 @@ impl Worker for LocalWorker {
     }
 
     async fn signal(&self, id: &SandboxId, process: &str, signal: i32) -> Result<()> {
+        if let Some(isolate) = self.isolate(id) {
+            isolate.interrupt(Interruption::Signal(signal));
+            return Ok(());
+        }
         self.guest(id)?.signal(process, signal).await
     }
 
@@ -562,7 +607,7 @@ impl Worker for LocalWorker {
 
     async fn shut_down(&self) {
         tokio::join!(self.pool.drain(), self.gvisor_pool.0.drain(), self.keep_warm(Vec::new()));
-        report_traffic(&self.sandboxes, true).await;
+        report_traffic(&self.sandboxes, &self.isolates, true).await;
         // If someone has removed the data directory, no later server could find these.
         let stranded: Vec<_> = self.sandboxes.lock().values().filter(|it| !it.instance.exists()).cloned().collect();
         join_all(stranded.iter().map(|sandbox| sandbox.instance.remove())).await;

@@ -42,9 +42,13 @@ impl Network {
         if instance.link().is_some() && self.gateway.lock().is_none() {
             self.serve(instance, grant.policy.opens_network())?;
         }
+        self.adopt(grant);
+        Ok(())
+    }
+
+    pub fn adopt(&self, grant: Grant) {
         self.egress.set_rules(Rules::new(&grant));
         *self.grant.lock() = grant;
-        Ok(())
     }
 
     /// Has the events say, just before their end, what the sandbox was refused since `start` was called.

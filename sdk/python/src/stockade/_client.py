@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncGenerator, Sequence
 from datetime import datetime
-from typing import ClassVar, Generic
+from typing import ClassVar, Generic, Literal
 
 from typing_extensions import Unpack
 
-from ._commands.execute import ONE_SHOT, execute, program_fields
+from ._commands.execute import ONE_SHOT, code_fields, execute, program_fields
 from ._commands.gather import MAX_OUTPUT_BYTES, gather
 from ._decode import decode
 from ._errors import lost
@@ -33,6 +33,7 @@ from .types import (
     CostReport,
     Expiring,
     Result,
+    RunCodeOptions,
     RunOptions,
     SandboxInfo,
     Upload,
@@ -79,6 +80,20 @@ class BaseClient(Linked[Mode], Generic[Mode, Kind]):
         """Runs a command in a sandbox of its own, which is then deleted with all its changes."""
         fields = {**await with_upload(self._link, options), **program_fields(command)}
         return await gather(execute(self._link, ONE_SHOT, fields, stdin), check, max_output_bytes)
+
+    @operation
+    async def run_code(
+        self,
+        code: str,
+        *,
+        lang: Literal["python", "javascript"] = "python",
+        check: bool = False,
+        max_output_bytes: int = MAX_OUTPUT_BYTES,
+        **options: Unpack[RunCodeOptions],
+    ) -> Result:
+        """Runs code in a new isolate. With a `tier`, template or workspace, in a new sandbox."""
+        fields = {**await with_upload(self._link, options), **code_fields(code, lang, options)}
+        return await gather(execute(self._link, ONE_SHOT, fields), check, max_output_bytes)
 
     @operation
     async def upload(

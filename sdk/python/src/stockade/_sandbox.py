@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 from typing_extensions import Unpack
 
 from ._cleanup import remove
-from ._commands.execute import execute, program_fields
+from ._commands.execute import code_fields, execute, program_fields
 from ._commands.gather import MAX_OUTPUT_BYTES, gather
 from ._decode import decode
 from ._errors import invalid
@@ -22,11 +22,11 @@ from ._modes import Mode, operation, streaming
 from ._processes import BaseProcess, Processes
 from ._tunnel import Tunnel
 from .types import (
+    CodeOptions,
     Command,
     CommandOptions,
     Content,
     Event,
-    ExecOptions,
     IdentityToken,
     PolicyOptions,
     ProcessInfo,
@@ -101,10 +101,10 @@ class BaseSandbox(Handle[Mode], Generic[Mode, Kind]):
         context: str | None = None,
         check: bool = False,
         max_output_bytes: int = MAX_OUTPUT_BYTES,
-        **options: Unpack[ExecOptions],
+        **options: Unpack[CodeOptions],
     ) -> Result:
         """Runs code in an interpreter that keeps its state from call to call."""
-        events = self._execute({**options, "code": code, "lang": lang, "context": context})
+        events = self._execute({**options, **code_fields(code, lang, options), "context": context})
         return await gather(events, check, max_output_bytes)
 
     @streaming
@@ -114,10 +114,10 @@ class BaseSandbox(Handle[Mode], Generic[Mode, Kind]):
         *,
         lang: Literal["python", "javascript"] = "python",
         context: str | None = None,
-        **options: Unpack[ExecOptions],
+        **options: Unpack[CodeOptions],
     ) -> AsyncGenerator[Event, None]:
         """As `run_code`, with events as they come. Leaving the loop interrupts the code."""
-        return self._execute({**options, "code": code, "lang": lang, "context": context})
+        return self._execute({**options, **code_fields(code, lang, options), "context": context})
 
     @operation
     async def url(self, port: int, *, ttl_s: int | None = None) -> SignedUrl:

@@ -32,6 +32,12 @@ export function programFields(command: Command): { command: string } | { argv: r
   return typeof command === "string" ? { command } : { argv: command };
 }
 
+export function codeFields(code: string, files: Record<string, string | Uint8Array> = {}): { code: string } {
+  const sent = Object.entries(files).map(([path, it]) => ({ path, data: Buffer.from(it).toString("base64") }));
+  const fields = { code, files: sent.length > 0 ? sent : undefined };
+  return fields;
+}
+
 /**
  * Starts a command or code through a streaming route, and gives its events. If the caller aborts or stops reading, a
  * command is killed and code is interrupted.

@@ -11,7 +11,10 @@ const PATIENCE_MS = 30_000;
 const RETRY_MS = 100;
 const OUTPUTS = ["stdout", "stderr"] as const;
 
-type Line = Exclude<CommandEvent, OutputEvent> | { type: OutputEvent["type"]; data: string; next: number };
+type Line =
+  | Exclude<CommandEvent, { data: Buffer }>
+  | { type: OutputEvent["type"]; data: string; next: number }
+  | { type: "file"; path: string; data: string };
 
 export interface FollowOptions extends Abortable {
   stdout_offset?: number;
@@ -89,6 +92,8 @@ export class Follower {
         this.#at[line.type] = line.next;
         return { ...line, data, text: this.#decoders[line.type].write(data) };
       }
+      case "file":
+        return { ...line, data: Buffer.from(line.data, "base64") };
       case "skipped":
         if (!this.#options.lossy) {
           const message = `the server no longer has ${line.stdout + line.stderr} bytes of the output`;

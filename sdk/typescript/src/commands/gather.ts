@@ -12,7 +12,7 @@ export interface ResultOptions {
   max_output_bytes?: number;
 }
 
-type Extras = Pick<CodeResult, "denied" | "value" | "results" | "exception">;
+type Extras = Pick<CodeResult, "denied" | "value" | "results" | "exception" | "files">;
 
 /** Makes one result of the events that `start` gives. That gets the options which are not about the result. */
 export async function gather<T extends ResultOptions>(
@@ -37,6 +37,8 @@ export async function gather<T extends ResultOptions>(
       if (!event.main || Object.keys(event.formats).length > 1) (extras.results ??= []).push(untagged(event));
     } else if (event.type === "exception") {
       extras.exception = untagged(event);
+    } else if (event.type === "file") {
+      extras.files = { ...extras.files, [event.path]: event.data };
     } else if (event.type === "exit") {
       outcome = untagged(event);
     }

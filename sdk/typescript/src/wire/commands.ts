@@ -72,6 +72,8 @@ export interface CodeResult extends Result {
   /** What was displayed, and the last expression if it is more than text. */
   results?: RichResult[];
   exception?: Exception;
+  /** Those of `collect` that were there, by path. */
+  files?: Record<string, Buffer>;
 }
 
 export interface OutputEvent {
@@ -90,6 +92,7 @@ export type CommandEvent =
   | ({ type: "skipped" } & Offsets)
   | ({ type: "result" } & RichResult)
   | ({ type: "exception" } & Exception)
+  | { type: "file"; path: string; data: Buffer }
   | ({ type: "denied" } & Denial)
   | ({ type: "approval" } & Approval)
   | ({ type: "exit" } & Outcome)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from base64 import b64encode
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import suppress
 
 from .._errors import StockadeError, UnreachableError
 from .._link.link import Link
 from .._link.request import Request
-from ..types import Command, Content, Event, Outcome, Started
+from ..types import CodeOptions, Command, Content, Event, Outcome, Started
 from .follow import Follower
 
 SIGINT, SIGKILL = 2, 9
@@ -20,6 +21,14 @@ SIGNAL_TIMEOUT_S = 5
 
 def program_fields(command: Command | None) -> dict[str, object]:
     return {"command" if isinstance(command, str) else "argv": command}
+
+
+def code_fields(code: str, lang: str, options: CodeOptions) -> dict[str, object]:
+    files = [
+        {"path": path, "data": b64encode(it.encode() if isinstance(it, str) else it).decode()}
+        for path, it in (options.get("files") or {}).items()
+    ]
+    return {"code": code, "lang": lang, "files": files or None}
 
 
 async def execute(

@@ -14,7 +14,18 @@ from .._errors import StockadeError, UnreachableError, lost, unreachable
 from .._link.link import Link
 from .._link.reply import Reply
 from .._link.request import Request, route
-from ..types import Approval, Denial, Event, Outcome, Output, Raised, RichResult, Skipped, Started
+from ..types import (
+    Approval,
+    CollectedFile,
+    Denial,
+    Event,
+    Outcome,
+    Output,
+    Raised,
+    RichResult,
+    Skipped,
+    Started,
+)
 
 PATIENCE_S = 30
 """How long a server may take to come back."""
@@ -84,6 +95,8 @@ class Follower:
         if kind in _STREAMS:
             self._at[kind] = line["next"]
             self._add_output(kind, b64decode(line["data"]))
+        elif kind == "file":
+            self._ready.append(CollectedFile(path=line["path"], data=b64decode(line["data"])))
         elif kind in _PLAIN:
             self._ready.append(decode(_PLAIN[kind], line))
         elif kind == "started" and not self.path:

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from .._errors import CommandError, StockadeError, lost
-from ..types import Denial, Event, Outcome, Output, Raised, Result, RichResult
+from ..types import CollectedFile, Denial, Event, Outcome, Output, Raised, Result, RichResult
 
 MAX_OUTPUT_BYTES = 256 << 20
 
@@ -52,6 +52,7 @@ def _assemble(stdout: bytes, stderr: bytes, events: list[Event]) -> Result:
         value=next((it.formats.get("text/plain") for it in rich if it.main), None),
         results=[it for it in rich if not it.main or len(it.formats) > 1],
         exception=next((event for event in events if isinstance(event, Raised)), None),
+        files={event.path: event.data for event in events if isinstance(event, CollectedFile)},
     )
 
 

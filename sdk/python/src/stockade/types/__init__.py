@@ -3,6 +3,7 @@
 from ._access import Approval, Explanation, IdentityToken, IssuedKey, Key, NamedPolicy, Secret
 from ._audit import AuditRecord, Receipt
 from ._commands import (
+    CollectedFile,
     Denial,
     Event,
     Offsets,
@@ -30,6 +31,7 @@ from ._files import (
     Upload,
 )
 from ._options import (
+    CodeOptions,
     Command,
     CommandOptions,
     Content,
@@ -39,6 +41,7 @@ from ._options import (
     OnIdle,
     PolicyOptions,
     Quotas,
+    RunCodeOptions,
     RunOptions,
     SandboxOptions,
     TemplateSettings,
@@ -71,6 +74,8 @@ __all__ = [
     "BuildLog",
     "BuildStep",
     "ChangedFile",
+    "CodeOptions",
+    "CollectedFile",
     "Command",
     "CommandOptions",
     "Content",
@@ -110,6 +115,7 @@ __all__ = [
     "Result",
     "Review",
     "RichResult",
+    "RunCodeOptions",
     "RunOptions",
     "SandboxInfo",
     "SandboxOptions",

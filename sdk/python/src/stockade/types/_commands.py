@@ -57,6 +57,14 @@ class Raised:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CollectedFile:
+    """A file of `collect`, as the code left it."""
+
+    path: str
+    data: bytes = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Result(Outcome):
     """A finished command or piece of code, with all of its output."""
 
@@ -72,6 +80,8 @@ class Result(Outcome):
     results: list[RichResult]
     """What code displayed, and its last expression if that is more than text."""
     exception: Raised | None
+    files: dict[str, bytes] = field(default_factory=dict, repr=False)
+    """Those of `collect` that were there, by path."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +115,9 @@ class Skipped(Offsets):
     """So many bytes are no longer kept."""
 
 
-Event: TypeAlias = Started | Output | Skipped | Denial | Approval | RichResult | Raised | Outcome
+Event: TypeAlias = (
+    Started | Output | Skipped | Denial | Approval | RichResult | Raised | CollectedFile | Outcome
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -103,6 +103,17 @@ class RunOptions(_Creating, CommandOptions, total=False):
     pass
 
 
+class CodeOptions(ExecOptions, total=False):
+    files: Mapping[str, str | bytes] | None
+    """Written before the code runs, by path."""
+    collect: Sequence[str] | None
+    """The paths of files to give back once it has run."""
+
+
+class RunCodeOptions(_Creating, CodeOptions, total=False):
+    pass
+
+
 class KeyOptions(TypedDict, total=False):
     project: str | None
     name: str | None
