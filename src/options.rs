@@ -23,7 +23,7 @@ pub struct SandboxOptions {
     /// What the sandbox starts with: a template, a snapshot, or an image such as python:3.12-slim [default: host]
     #[arg(long)]
     pub template: Option<String>,
-    /// The kind of boundary [default: container]
+    /// The kind of boundary [default: container, or for code isolate]
     #[arg(long)]
     tier: Option<Tier>,
     /// What it is for; the policy may give that tool a tier

@@ -73,7 +73,7 @@ pub enum Command {
     Exec(exec::Args),
     /// Open a shell in a sandbox, on this terminal
     Shell(shell::Args),
-    /// Run Python or JavaScript in an interpreter that keeps its state
+    /// Run Python or JavaScript in an isolate, or in a sandbox's interpreter, which keeps its state
     Code(code::Args),
     /// List sandboxes
     Ls(ls::Args),

@@ -293,5 +293,7 @@ fn one_line_of_policy_moves_a_tool_and_a_receipt_tells_of_the_call() {
     assert_eq!(asked["detail"]["files"], json!([{ "path": "data", "content": fingerprint("abc") }]));
     assert_eq!(ended["detail"]["collected"], json!([{ "path": "out", "content": fingerprint("ABC") }]));
     assert!(ended["detail"]["cpu_s"].as_f64().unwrap() > 0.0);
-    assert!(stockade.ok(&["receipt", "t"]).contains("isolate"));
+    let receipt: Value = serde_json::from_str(&stockade.ok(&["receipt", "t"])).unwrap();
+let statement = text(&base64_simd::forgiving_decode_to_vec(receipt["payload"].as_str().unwrap().as_bytes()).unwrap());
+assert!(statement.contains(r#""tier":"isolate""#) && statement.contains(&fingerprint("ABC").to_string()), "{statement}");
 }

@@ -161,7 +161,9 @@ define(globalThis, {
 // It starts in the copy, so that no two calls share the state of its generator.
 Object.defineProperty(globalThis, "crypto", {
   configurable: true,
-  set: (value) => define(globalThis, { crypto: value }),
+  set(value) {
+    define(globalThis, { crypto: value });
+  },
   get() {
     Reflect.deleteProperty(globalThis, "crypto");
     startCrypto();

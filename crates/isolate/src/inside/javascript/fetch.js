@@ -102,7 +102,7 @@ function exchange(url, method, headers, body) {
  */
 async function request(address, options = {}) {
   let [url, method] = [new URL(String(address)), (options.method ?? "GET").toUpperCase()];
-  let body = options.body == null ? undefined : toBytes(options.body);
+  let body = (options.body ?? null) === null ? undefined : toBytes(options.body);
   const headers = new Headers(options.headers);
   if (!headers.has("content-type")) {
     if (typeof options.body === "string") headers.set("content-type", "text/plain;charset=UTF-8");
