@@ -9,7 +9,9 @@ use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let workspace = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("../..");
-    let (target, target_dir) = (env::var("TARGET")?, PathBuf::from(env::var("OUT_DIR")?).join("guest"));
+    // Beside this script's own folder, of which Clippy has another, so that they are built once.
+    let (target, target_dir) =
+        (env::var("TARGET")?, PathBuf::from(env::var("OUT_DIR")?).join("../../stockade-programs"));
     for input in ["crates/archive", "crates/guest", "crates/monitor", "crates/wire", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }

@@ -1,4 +1,5 @@
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use stockade_api::{Chunk, Error, ExecRequest, Language, Name, Result, RunRequest, SentFile};
@@ -26,7 +27,7 @@ pub struct Args {
     /// Send this file first, to be found under its name or else at PATH; may be repeated
     #[arg(long, value_name = "FILE[=PATH]")]
     file: Vec<String>,
-    /// Bring this file back afterwards, into --save or else the current folder; may be repeated
+    /// Bring this file back afterwards, into --save or else the current folder, or in the JSON; may be repeated
     #[arg(long, value_name = "PATH")]
     collect: Vec<String>,
     /// Save pictures, HTML and other rich results in this folder
@@ -47,8 +48,13 @@ fn for_a_new_sandbox() -> Vec<clap::Id> {
     options.get_arguments().map(|option| option.get_id().clone()).collect()
 }
 
+fn name_of(path: &str) -> &str {
+    path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
+}
+
 fn read_file(given: &str) -> Result<SentFile> {
-    let (local, path) = given.rsplit_once('=').unwrap_or((given, given.rsplit('/').next().unwrap_or(given)));
+    let (local, path) =
+        given.rsplit_once('=').filter(|_| !Path::new(given).is_file()).unwrap_or((given, name_of(given)));
     let unreadable = |error| Error::invalid(format!("cannot read {local}: {error}"), "give --file a file of yours");
     Ok(SentFile { path: path.into(), text: None, data: Some(Chunk(std::fs::read(local).map_err(unreadable)?.into())) })
 }
@@ -57,6 +63,11 @@ impl Args {
     pub async fn execute(self) -> Result<ExitCode> {
         let read = || std::io::read_to_string(std::io::stdin()).map_err(|error| stdio::unreadable(&error));
         let code = if self.code == "-" { read()?.trim_start_matches('\u{feff}').into() } else { self.code };
+        let mut names = BTreeSet::new();
+        if let Some(path) = self.collect.iter().find(|path| !self.json && !names.insert(name_of(path))) {
+            let message = format!("two files of --collect would both be saved as {}", name_of(path));
+            return Err(Error::invalid(message, "have the code give them different names, or use --json"));
+        }
         let files = Some(self.file.iter().map(|it| read_file(it)).collect::<Result<_>>()?);
         let request = ExecRequest {
             code: Some(code),

@@ -73,7 +73,7 @@ fn the_same_code_gives_the_same_result_as_in_a_container() {
         "import os, shutil, tempfile; d = tempfile.mkdtemp(); os.makedirs(d + '/a/b'); f = open(d + '/a/b/c', 'w+'); f.write('abc')\n\
          f.seek(1); f.truncate(2); shutil.copytree(d + '/a', d + '/x'); os.rename(d + '/x', d + '/y'); shutil.rmtree(d + '/a')\n\
          f.read(), [(r[len(d):], n, m) for r, n, m in os.walk(d)], os.path.getsize(d + '/y/b/c')",
-        "import helper; open('out/b', 'ab').write(helper.x); open('empty', 'w').close()",
+        "import helper; f = open('out/b', 'ab'); f.write(helper.x); open('empty', 'w').close()",
     ];
     let javascript = [
         "console.log('é %d', 4, process.env.A, [1, 'a'], {a: {b: null}}); console.error(new Map([[1, 2n]])); display(1); 'x'",
@@ -84,6 +84,7 @@ fn the_same_code_gives_the_same_result_as_in_a_container() {
         "[new URL('../b?c=d e', 'http://a.test/x/y').href, Buffer.from('é').toString('base64'), structuredClone(new Set([1]))]",
         "const fs = await import('node:fs'); fs.appendFileSync('out/b', require('fs').readFileSync('helper.py')); fs.readdirSync('out')",
         "try { require('fs').readFileSync('none') } catch (error) { error.code }",
+        "const p = require('path'); [Buffer.from('_w', 'base64').toString('hex'), Buffer.alloc(2, 97).toString('utf8', 1), p.basename('a/b.c', '.c'), p.dirname('./a/b')]",
     ];
     let files = json!([{ "path": "helper.py", "text": "x = b'\\xfe'" }, { "path": "out/b", "data": "/w==" }]);
     for (lang, code) in python.map(|it| ("python", it)).into_iter().chain(javascript.map(|it| ("javascript", it))) {
@@ -165,7 +166,11 @@ fn limits_on_time_memory_files_and_output_end_only_that_call() {
     }
     let nested = "import json; json.loads('[' * 1000000)";
     assert_ne!(run(&stockade, "python", nested, json!({}))["exit_code"], 0);
-    assert_eq!(run(&stockade, "python", "import os; os._exit(3)", json!({}))["exit_code"], 3);
+    for (lang, code) in LANGUAGES.into_iter().zip(["import os; os._exit(3)", "process.exitCode = 3"]) {
+        assert_eq!(run(&stockade, lang, code, json!({}))["exit_code"], 3);
+    }
+    let lines = stockade.ok(&["code", "for n in range(20000): print(n)"]);
+    assert!(lines.lines().eq((0..20000).map(|n| n.to_string())));
     stockade.request("POST", "/run", r#"{"code": "1", "limits": {"cpus": 0.5}}"#).error(400, "unenforceable_limit");
     stockade.request("POST", "/run", r#"{"code": "1", "files": [{"path": "a"}]}"#).error(400, "invalid_request");
     assert!(stockade.ids().is_empty());
@@ -278,9 +283,15 @@ fn one_line_of_policy_moves_a_tool_and_a_receipt_tells_of_the_call() {
         ("tools.calc.tier = 'isolate'", "'wasi'"),
         ("tools.calc.tier = 'container'", "'linux'"),
         ("tiers = ['container']", "'linux'"),
+        ("templates = ['host']", "'linux'"),
+        ("templates = ['other']\ntiers = ['isolate']", "'wasi'"),
     ] {
         assert_eq!(run(&stockade, "python", platform, json!({ "tool": "calc", "policy": policy }))["value"], expected);
     }
+    assert!(stockade.refused(&["code", "--collect", "a/x", "--collect", "b/x", "1"]).contains("both"));
+    let asking = json!({ "code": "1", "policy": "commands = [{ match = 'python *', action = 'ask' }]", "files": [{ "path": "a.py", "text": "" }] });
+    let approval = stockade.lines("POST", "/run/stream", &asking.to_string()).next().to_string();
+    assert!(approval.contains("a.py") && approval.contains("e3b0c442"), "{approval}");
     let forbidden = json!({ "code": "1", "tier": "isolate", "policy": "tiers = ['container']" });
     stockade.request("POST", "/run", &forbidden.to_string()).error(403, "policy_denied");
     assert!(stockade.output(&["code", "--sandbox", "a", "--tier", "isolate", "1"]).stderr.starts_with(b"error:"));
@@ -294,6 +305,27 @@ fn one_line_of_policy_moves_a_tool_and_a_receipt_tells_of_the_call() {
     assert_eq!(ended["detail"]["collected"], json!([{ "path": "out", "content": fingerprint("ABC") }]));
     assert!(ended["detail"]["cpu_s"].as_f64().unwrap() > 0.0);
     let receipt: Value = serde_json::from_str(&stockade.ok(&["receipt", "t"])).unwrap();
-let statement = text(&base64_simd::forgiving_decode_to_vec(receipt["payload"].as_str().unwrap().as_bytes()).unwrap());
-assert!(statement.contains(r#""tier":"isolate""#) && statement.contains(&fingerprint("ABC").to_string()), "{statement}");
+    let statement =
+        text(&base64_simd::forgiving_decode_to_vec(receipt["payload"].as_str().unwrap().as_bytes()).unwrap());
+    assert!(
+        statement.contains(r#""tier":"isolate""#) && statement.contains(&fingerprint("ABC").to_string()),
+        "{statement}"
+    );
+}
+
+#[test]
+fn an_engine_that_another_release_compiled_is_compiled_again() {
+    let stockade = with_engines!(Stockade::running());
+    let (tiers, own) = (stockade.data().join("tiers"), stockade.data().join("tiers/isolate-1"));
+    let shared = fs::canonicalize(&own).unwrap();
+    fs::remove_file(tiers).and_then(|()| fs::create_dir_all(&own)).unwrap();
+    for name in fs::read_dir(&shared).unwrap().map(|entry| entry.unwrap().file_name()) {
+        match name == "headers.compiled" {
+            true => fs::write(own.join(name), "other").unwrap(),
+            false => std::os::unix::fs::symlink(shared.join(&name), own.join(name)).unwrap(),
+        }
+    }
+    assert_eq!(value(&stockade, "javascript", "new Headers({ A: 'b' }).get('a')"), "'b'");
+    fs::remove_file(own.join("python.tar")).unwrap();
+    assert!(stockade.refused(&["code", "1"]).contains("tier install isolate"));
 }

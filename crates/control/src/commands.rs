@@ -92,7 +92,14 @@ pub fn text_of(job: &Job) -> String {
     words(job).map_or_else(String::clone, |words| words.iter().map(quote).collect::<Vec<_>>().join(" "))
 }
 
-fn subject(job: &Job, command: String) -> Subject {
+fn subject(job: &Job, mut command: String) -> Subject {
+    if let Job::Cell(cell) = job {
+        for (path, content) in &cell.files {
+            command +=
+                &format!("\n# first writes {path:?}: {} bytes, SHA-256 {:x}", content.len(), Sha256::digest(content));
+        }
+        command.extend(cell.collect.iter().map(|path| format!("\n# then reads {path:?}")));
+    }
     let (cwd, user, env, stdin, open_stdin) = match job {
         Job::Cell(cell) => (&cell.cwd, &cell.user, &cell.env, None, false),
         Job::Command(it, stdin) => {

@@ -152,7 +152,7 @@ impl Control {
         let record = self.get_or_create(caller, *new, None, false).await?;
         let begun = self.begin(job.operation(caller)?.hiding(&record.settings.env).on(&record.id)).await;
         if begun.is_err() {
-            self.end_run(caller, &record.id).await?;
+            self.end_run(caller, &record.id, record.settings.tier).await?;
         }
         Ok((begun?, record))
     }
@@ -186,7 +186,8 @@ impl Control {
         events: &Sender,
     ) -> Result<Outcome> {
         let (id, mut approvals) = (record.id.clone(), self.announcements());
-        let has_files_to_keep = !caller.is_policy && record.settings.tier != Tier::Isolate;
+        let tier = record.settings.tier;
+        let has_files_to_keep = !caller.is_policy && tier != Tier::Isolate;
         let tell_of_approvals = async {
             while let Some(approval) = approvals.next().await {
                 if approval.sandbox == id {
@@ -212,13 +213,17 @@ impl Control {
         }
         self.finish_command(operation, witness, result.as_ref()).await;
         if !is_kept {
-            self.end_run(caller, &id).await?;
+            self.end_run(caller, &id, tier).await?;
         }
         result.unwrap_or_else(|| Err(Error::internal("the client has gone")))
     }
 
-    async fn end_run(&self, caller: &Caller, id: &SandboxId) -> Result<()> {
-        let Err(error) = self.delete_by_id(caller, id).await else { return Ok(()) };
+    async fn end_run(&self, caller: &Caller, id: &SandboxId, tier: Tier) -> Result<()> {
+        let deleted = match tier {
+            Tier::Isolate => self.delete_isolate(caller, id).await,
+            _ => self.delete_by_id(caller, id).await,
+        };
+        let Err(error) = deleted else { return Ok(()) };
         tracing::error!(sandbox = id.as_str(), %error, "cannot record the end of a run");
         self.worker.delete(id).await
     }

@@ -1,9 +1,11 @@
-//! Decides whether a run's code goes to an isolate. That is a sandbox like any other, for one call.
+//! An isolate is a sandbox like any other, for one call. This has how one is chosen, and how it ends.
 
-use stockade_api::{Code, CreateSandbox, Error, ExecRequest, Limit, Limits, Result, Tier};
-use stockade_store::SandboxRecord;
+use stockade_api::{Code, CreateSandbox, Error, ExecRequest, Limit, Limits, Result, SandboxId, State, Tier};
+use stockade_store::{Change, SandboxRecord};
 
 use crate::create::policy_of;
+use crate::lifecycle::to;
+use crate::operation::Operation;
 use crate::{Caller, Control};
 
 /// What its record has in place of a template.
@@ -28,10 +30,15 @@ impl Control {
             return Err(Error::new(Code::Unsupported, format!("`{field}` does not go with the `isolate` tier"), hint));
         }
         let granted = self.grant(caller, policy_of(&request)).await?;
-        match granted.0.tier(Some(Tier::Isolate), request.tool.as_ref()) {
-            Err(_) if request.tier.is_none() => return self.decide(caller, request, true).await,
-            allowed => allowed?,
-        };
+        let (grant, tool) = (&granted.0, request.tool.as_ref());
+        // An operator who has said what sandboxes are to be is not passed over by a default.
+        let is_plain = grant.policies().all(|policy| !policy.shapes_machines());
+        let mut usual = self.settings.default_tier.into_iter().chain(is_plain.then_some(Tier::Isolate));
+        if grant.tier(request.tier.or_else(|| usual.find(|tier| grant.tier(Some(*tier), tool).is_ok())), tool)?
+            != Tier::Isolate
+        {
+            return self.decide(caller, request, true).await;
+        }
         let request = CreateSandbox { template: Some(NO_TEMPLATE.into()), ..request };
         let mut record =
             self.outline_on(Tier::Isolate, caller, request, granted, self.settings.default_limits, true).await?;
@@ -39,6 +46,23 @@ impl Control {
         let memory_mib = memory_mib.min(MAX_MEMORY_MIB);
         record.limits = Limits { cpus: cpus.min(1.0), memory_mib, disk_mib: disk_mib.min(memory_mib), pids: 1 };
         Ok(record)
+    }
+
+    /// For one whose call has ended. Nothing of it could outlast the server, so one write does for all the steps.
+    pub(crate) async fn delete_isolate(&self, caller: &Caller, id: &SandboxId) -> Result<()> {
+        let held = self.locks.hold(id).await;
+        let record = self.current(&held).await.ok().filter(|it| it.state != State::Deleted);
+        let Some(record) = record else { return Ok(()) };
+        let mut operation = Operation::new(caller, "delete", "")?.on(id);
+        let (intent, reading) = (self.declare(&mut operation).await?, self.last_reading(&record, State::Deleted).await);
+        self.approvals.withdraw_all(id);
+        self.worker.delete(id).await?;
+        let change = Change { reading, ending: Some(operation.ending("ok")), ..to(State::Deleted, &record) };
+        if !self.store.record_deletion(record, intent, change).await? {
+            return Err(Error::internal(format_args!("sandbox {id} was changed by another server")));
+        }
+        self.observe(&operation, "ok");
+        Ok(())
     }
 }
 

@@ -30,9 +30,9 @@ pub enum Order {
     NotFetched(String),
 }
 
-/// The code can say any of these, so none is to be trusted.
+/// The code can say any of these, so none is to be trusted. With its tag inside, parsing one could take ten times its size.
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
 pub enum Report {
     Stdout,
     Stderr,

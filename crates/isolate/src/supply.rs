@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use stockade_api::Language;
 use stockade_jail::copies::{Copy, Original};
 use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, Interest};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
@@ -14,6 +14,7 @@ use crate::frame::{self, MAX_REPORT, PREFIX};
 use crate::{ENGINE_ARGUMENT, Order, Report};
 
 const SPARES: usize = 3;
+const BUFFER: usize = 32 << 10;
 
 pub struct Engines {
     folder: PathBuf,
@@ -81,7 +82,7 @@ impl Supply {
             let (copy, socket) = collected?;
             if !copy.has_ended() {
                 socket.set_nonblocking(true)?;
-                return Ok((copy, Line(BufReader::new(UnixStream::from_std(socket)?))));
+                return Ok((copy, Line(BufReader::with_capacity(BUFFER, UnixStream::from_std(socket)?))));
             }
         }
         Err(io::ErrorKind::BrokenPipe.into())
@@ -100,6 +101,47 @@ impl Line {
         let [mut head, mut body] = frame::lengths(prefix, MAX_REPORT)?.map(|length| vec![0; length]);
         self.0.read_exact(&mut head).await?;
         self.0.read_exact(&mut body).await?;
-        Ok((serde_json::from_slice(&head)?, body, head.len()))
+        let report = serde_json::from_slice(&head)?;
+        while matches!(report, Report::Stdout | Report::Stderr) && self.join_next(&head, &mut body).is_some() {}
+        Ok((report, body, head.len()))
+    }
+
+    /// Adds the bytes of the next frame, if it has arrived and has the same head.
+    fn join_next(&mut self, head: &[u8], body: &mut Vec<u8>) -> Option<()> {
+        let (prefix, rest) = self.0.buffer().split_first_chunk()?;
+        let [_, length] = frame::lengths(*prefix, MAX_REPORT).ok().filter(|[it, _]| *it == head.len())?;
+        body.extend(rest.strip_prefix(head)?.get(..length)?);
+        self.0.consume(PREFIX + head.len() + length);
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn output_arrives_whole_and_in_order_and_damage_is_an_error() {
+        let mut random = fastrand::Rng::with_seed(9);
+        for round in 0..200 {
+            let (mut sent, mut expected, mut found) = (Vec::new(), Vec::new(), Vec::new());
+            for _ in 0..random.usize(1..50) {
+                let (is_error, body) =
+                    (random.u8(..4) == 0, Vec::from_iter((0..random.usize(..99)).map(|_| random.u8(..))));
+                sent.extend(frame::encode(if is_error { b"\"stderr\"" } else { b"\"stdout\"" }, &body));
+                expected.extend(body.into_iter().map(|byte| (is_error, byte)));
+            }
+            let is_damaged = round % 2 == 1;
+            if is_damaged {
+                sent.extend((0..random.usize(1..40)).map(|_| random.u8(..)));
+            }
+            let (mut theirs, ours) = UnixStream::pair().unwrap();
+            theirs.write_all(&sent).await.map(|()| drop(theirs)).unwrap();
+            let mut line = Line(BufReader::with_capacity(random.usize(1..500), ours));
+            while let Ok((report, body, _)) = line.receive().await {
+                found.extend(body.into_iter().map(|byte| (matches!(report, Report::Stderr), byte)));
+            }
+            assert_eq!(found, expected);
+        }
     }
 }

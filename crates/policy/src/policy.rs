@@ -107,6 +107,11 @@ impl Policy {
         patterns.into_iter().any(|pattern| crate::grant::matches_template(pattern, name).is_some())
     }
 
+    /// Whether it says what a sandbox's filesystem is to be.
+    pub fn shapes_machines(&self) -> bool {
+        self.templates.is_some() || self.signed_by.is_some() || self.files != Files::default()
+    }
+
     /// Whether any rule lets something out.
     pub fn opens_network(&self) -> bool {
         self.network.iter().any(|rule| rule.action != Action::Deny)

@@ -10,6 +10,8 @@ use crate::connection::Attempt;
 use crate::rows::{all, count, execute, first, json, parsed, parsed_if_set, signed, to_json};
 use crate::{Ending, Intent, Reading, Store, accounts, budgets, metering, now, quotas, volumes};
 
+const FORGET: &str = "DELETE FROM sandboxes WHERE id = $1 AND state = 'deleted'";
+
 #[derive(Clone, Debug)]
 pub struct SandboxRecord {
     pub id: SandboxId,
@@ -207,6 +209,32 @@ fn resolve(transaction: &Transaction, project: &Name, reference: &str) -> Attemp
     Ok(found.pop().ok_or_else(|| Error::sandbox_not_found(prefix))?)
 }
 
+fn change_state(transaction: &Transaction, old: &SandboxRecord, change: &Change) -> Attempt<Option<SandboxRecord>> {
+    let sql = "UPDATE sandboxes SET state = $1, ends_at = $2, failure = $3, idle_at = $4 + idle_ms,
+                       generation = generation + 1, lapses_at = $5, warn_at = $6
+                       WHERE id = $7 AND worker = $8 AND generation = $9 AND idle_at = COALESCE($10, idle_at)";
+    let Change { state, ends_at, lapses_at, warn_at, failure, only_if_idle, ending, reading } = change;
+    let (id, idle_at) = (old.id.as_str(), only_if_idle.then_some(old.idle_at));
+    let values =
+        params![state.as_str(), ends_at, failure, now(), lapses_at, warn_at, id, old.worker, old.generation, idle_at];
+    if execute(transaction, sql, values)? == 0 {
+        return Ok(None);
+    }
+    metering::enter_state(transaction, &old.id, *state, *reading)?;
+    match (old.state, state) {
+        (State::Stopped, State::Running) => {
+            quotas::enforce(transaction, &old.project)?;
+            budgets::enforce_sandboxes(transaction, &old.into(), 0)?;
+        }
+        (_, State::Deleted) => {
+            execute(transaction, "UPDATE sandboxes SET name = NULL, idempotency_key = NULL WHERE id = $1", [id])?;
+        }
+        _ => {}
+    }
+    ending.iter().try_for_each(|ending| ending.record(transaction))?;
+    Ok(by_id(transaction, &old.id)?)
+}
+
 impl Store {
     /// Adds a sandbox with the intent to create it, unless that would repeat one or pass a quota.
     pub async fn insert_sandbox(
@@ -274,44 +302,19 @@ impl Store {
 
     /// Compares and swaps on worker and generation. Gives the new record, or nothing if `old` is out of date.
     pub async fn change_state(&self, old: SandboxRecord, change: Change) -> Result<Option<SandboxRecord>> {
+        self.write(move |transaction| change_state(transaction, &old, &change)).await
+    }
+
+    /// A whole deletion, for a sandbox of which nothing is left: its intent, its `change`, and forgetting it. Says
+    /// whether `old` was up to date; if not, nothing is written.
+    pub async fn record_deletion(&self, old: SandboxRecord, intent: Intent, change: Change) -> Result<bool> {
         self.write(move |transaction| {
-            let sql = "UPDATE sandboxes SET state = $1, ends_at = $2, failure = $3, idle_at = $4 + idle_ms,
-                       generation = generation + 1, lapses_at = $5, warn_at = $6
-                       WHERE id = $7 AND worker = $8 AND generation = $9 AND idle_at = COALESCE($10, idle_at)";
-            let Change { state, ends_at, lapses_at, warn_at, failure, only_if_idle, ending, reading } = &change;
-            let (id, idle_at) = (old.id.as_str(), only_if_idle.then_some(old.idle_at));
-            let values = params![
-                state.as_str(),
-                ends_at,
-                failure,
-                now(),
-                lapses_at,
-                warn_at,
-                id,
-                old.worker,
-                old.generation,
-                idle_at
-            ];
-            if execute(transaction, sql, values)? == 0 {
-                return Ok(None);
+            if by_id(transaction, &old.id)?.is_none_or(|it| it.generation != old.generation) {
+                return Ok(false);
             }
-            metering::enter_state(transaction, &old.id, *state, *reading)?;
-            match (old.state, state) {
-                (State::Stopped, State::Running) => {
-                    quotas::enforce(transaction, &old.project)?;
-                    budgets::enforce_sandboxes(transaction, &(&old).into(), 0)?;
-                }
-                (_, State::Deleted) => {
-                    execute(
-                        transaction,
-                        "UPDATE sandboxes SET name = NULL, idempotency_key = NULL WHERE id = $1",
-                        [id],
-                    )?;
-                }
-                _ => {}
-            }
-            ending.iter().try_for_each(|ending| ending.record(transaction))?;
-            Ok(by_id(transaction, &old.id)?)
+            intent.insert(transaction, None)?;
+            change_state(transaction, &old, &change)?;
+            Ok(execute(transaction, FORGET, [old.id.as_str()])? == 1)
         })
         .await
     }
@@ -327,8 +330,7 @@ impl Store {
 
     /// Forgets a deleted sandbox, of which nothing is left.
     pub async fn remove_sandbox(&self, id: SandboxId) -> Result<()> {
-        let sql = "DELETE FROM sandboxes WHERE id = $1 AND state = 'deleted'";
-        self.write(move |transaction| Ok(execute(transaction, sql, [id.as_str()]).map(drop)?)).await
+        self.write(move |transaction| Ok(execute(transaction, FORGET, [id.as_str()]).map(drop)?)).await
     }
 
     /// Finds a sandbox in the intent's project, records the intent against it, and starts its idle time again.

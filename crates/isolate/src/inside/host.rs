@@ -80,8 +80,9 @@ impl Host {
         let (cwd, mut rest) = (resolve(HOME, cwd.as_deref().unwrap_or_default()), &contents[..]);
         self.collect = collect.iter().map(|path| resolve(HOME, path)).collect();
         env.entry("HOME".into()).or_insert(HOME.into());
-        self.request =
-            serde_json::to_vec(&json!({ "code": code, "env": env, "cwd": if cwd.is_empty() { "/" } else { &cwd } }))?;
+        self.request = serde_json::to_vec(
+            &json!({ "code": code, "env": env, "collects": !collect.is_empty(), "cwd": if cwd.is_empty() { "/" } else { &cwd } }),
+        )?;
         for (path, length) in files {
             let content = rest.split_off(..length).unwrap_or_default();
             if let Err(fault) = self.files.put_anywhere(&resolve(HOME, &path), content) {

@@ -231,4 +231,29 @@ mod tests {
             assert_eq!(attempt(guess), libc::ENOSYS as u32);
         }
     }
+
+    #[test]
+    fn the_kernel_refuses_a_computing_process_files_sockets_and_other_processes() {
+        use std::os::unix::process::CommandExt;
+        let calls = [
+            libc::SYS_openat,
+            libc::SYS_socket,
+            libc::SYS_clone3,
+            libc::SYS_execve,
+            libc::SYS_ptrace,
+            libc::SYS_prlimit64,
+        ];
+        let mut child = std::process::Command::new("/bin/true");
+        // SAFETY: with these arguments each call fails and does nothing, whether or not it is refused.
+        unsafe {
+            child.pre_exec(move || {
+                install_for_computing()?;
+                let is_refused = |call: &libc::c_long| {
+                    check(libc::syscall(*call, -1, 0, 0, 0)).is_err_and(|it| it.raw_os_error() == Some(libc::ENOSYS))
+                };
+                libc::_exit(10 + calls.into_iter().filter(is_refused).count() as i32)
+            })
+        };
+        assert_eq!(child.status().unwrap().code(), Some(10 + calls.len() as i32));
+    }
 }

@@ -52,7 +52,7 @@ impl Call {
     ) -> Result<Self> {
         let id = random_hex(8)?;
         // The first line end cuts off whatever an earlier server left half sent.
-        let request = json!({ "id": id, "code": cell.code, "env": cell.env, "cwd": cell.cwd.and_then(|cwd| guest.folder(Some(cwd))) });
+        let request = json!({ "id": id, "code": cell.code, "env": cell.env, "collects": !cell.collect.is_empty(), "cwd": cell.cwd.and_then(|cwd| guest.folder(Some(cwd))) });
         let (input, mut tasks) = (stream::iter([Ok(format!("\n{request}\n").into())]).boxed(), JoinSet::new());
         let (mark, timeout_ms) = (end_mark(&id), cell.timeout_ms);
         // If it fails, the interpreter has ended, and its output says so.

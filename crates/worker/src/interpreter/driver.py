@@ -24,7 +24,7 @@ from contextlib import suppress
 from fcntl import F_DUPFD_CLOEXEC, fcntl
 from functools import wraps
 from importlib import import_module, invalidate_caches
-from io import BytesIO
+from io import BytesIO, IOBase
 from json import dumps, loads
 from os import write
 from select import select
@@ -95,6 +95,14 @@ def flush() -> None:
     for name in ("stdout", "stderr", "__stdout__", "__stderr__"):
         with suppress(Exception):
             getattr(sys, name).flush()
+
+
+def flush_files() -> None:
+    """A script's end would flush those that the code has left open."""
+    for value in list(vars(USER).values()):
+        if issubclass(type(value), IOBase):
+            with suppress(Exception):
+                value.flush()
 
 
 def clean(text: str, limit: int = sys.maxsize) -> str:
@@ -455,6 +463,8 @@ def serve(request: dict[str, Any]) -> None:
             error = late if late is not None else error
         with suppress(Exception):
             pyplot().close("all")
+    if request.get("collects"):
+        attempt(flush_files)
     flush()
     if error is not None:
         State.pending = False  # The call is ending anyway.

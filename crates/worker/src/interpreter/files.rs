@@ -70,8 +70,8 @@ pub async fn send(guest: &Guest, cell: &mut Cell) -> Result<()> {
 }
 
 /// Gives what adds the files to a call's events.
-pub fn collector(guest: Guest, cell: &mut Cell) -> impl FnOnce(Events) -> Events + use<> {
-    let (paths, user) = (std::mem::take(&mut cell.collect), cell.user.clone());
+pub fn collector(guest: Guest, cell: &Cell) -> impl FnOnce(Events) -> Events + use<> {
+    let (paths, user) = (cell.collect.clone(), cell.user.clone());
     let with_files = move |event| {
         let wanted = matches!(event, ExecEvent::Exit(_)).then(|| (guest.clone(), paths.clone(), user.clone()));
         async move {

@@ -68,7 +68,7 @@ impl Interpreters {
             }
         };
         let output = guest.clone().attach(process.clone(), from, None).await?;
-        let collect = files::collector(guest.clone(), &mut cell);
+        let collect = files::collector(guest.clone(), &cell);
         Call::begin(guest, process, cell, output, restarted, turn).map(|call| collect(call.events().boxed()))
     }
 

@@ -18,8 +18,6 @@ use crate::interpreter::files::{Collected, exception};
 use crate::{Cell, Events, Reading, Spent};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-/// What a report counts against the limit on output, at the least.
-const LEAST_COST: u64 = 16;
 const SIGKILL: i32 = 9;
 
 pub struct Isolate {
@@ -180,7 +178,7 @@ impl Talk<'_> {
         let (mut written, mut has_raised) = ([0; 2], false);
         loop {
             let (report, bytes, size) = self.line.receive().await?;
-            let cost = if bytes.is_empty() { size as u64 } else { LEAST_COST.max(bytes.len() as u64) };
+            let cost = (size + bytes.len()) as u64;
             let event = match report {
                 Report::Stdout | Report::Stderr => {
                     let which = usize::from(matches!(report, Report::Stderr));

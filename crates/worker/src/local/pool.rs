@@ -20,6 +20,8 @@ use crate::images::Fitted;
 
 /// A refill waits this long, so that it does not compete with the first command of the sandbox just taken.
 const COURTESY: Duration = Duration::from_millis(5);
+/// The same on gVisor, where a command takes that much longer to start.
+const GVISOR_COURTESY: Duration = Duration::from_millis(150);
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -110,7 +112,7 @@ async fn refill(pool: Arc<Shared>) {
     while !pool.closing.is_cancelled() {
         if pool.ready.lock().len() >= pool.size {
             pool.closing.run_until_cancelled(pool.taken.notified()).await;
-            tokio::time::sleep(COURTESY).await;
+            tokio::time::sleep(if pool.tier == Tier::Gvisor { GVISOR_COURTESY } else { COURTESY }).await;
             continue;
         }
         match pool.make().await {

@@ -6,6 +6,8 @@ const MAX_TEXT = 1 << 20;
 const timers = new Map();
 /** @type {Map<unknown, unknown>} The promises that nothing has handled, with their reasons. */
 const rejected = new Map();
+/** @type {Map<string, number>} */
+const stopwatches = new Map();
 const seed = new Uint32Array(4);
 let lastTimer = 0;
 
@@ -29,7 +31,7 @@ function show(value, main) {
     } else if (/[/+]json$/.test(mime)) formats[mime] = stringify(data);
   }
   formats["text/plain"] = clean(formats["text/plain"] ?? inspect(value));
-  ask("report", stringify({ type: "result", main, formats }));
+  ask("report", stringify({ result: { main, formats } }));
 }
 
 /** @param {unknown} error */
@@ -42,7 +44,7 @@ function fail(error) {
     [message, traceback] = [format(error), `Uncaught ${inspect(error)}`];
   }
   const texts = { name: clean(name), message: clean(message), traceback: clean(traceback) };
-  ask("report", stringify({ type: "exception", ...texts }));
+  ask("report", stringify({ exception: texts }));
 }
 
 /** @param {string} code */
@@ -96,6 +98,7 @@ function run() {
       for (const reason of rejected.values()) throw reason;
     } while (runTimer());
     if (!isSettled) throw new Error("the code awaits a promise that nothing can settle");
+    if (MODULES.process.exitCode) ask("exit", String(Number(MODULES.process.exitCode) & 0xff));
   } catch (error) {
     fail(error);
   }
@@ -144,7 +147,16 @@ const cancel = (/** @type {number} */ id) => void timers.delete(id);
 define(Math, { random: () => ((nextWord() >>> 5) * 2 ** 26 + (nextWord() >>> 6)) / 2 ** 53 });
 Object.defineProperty(globalThis, Symbol.for("stockade.require"), { value: findModule });
 define(globalThis, {
-  console: { log, info: log, debug: log, dir: log, table: log, warn, error: warn, trace: warn },
+  console: {
+    ...{ log, info: log, debug: log, dir: log, table: log, group: log, groupEnd() {} },
+    ...{ warn, error: warn, trace: warn },
+    assert: (/** @type {unknown} */ holds, /** @type {unknown[]} */ ...values) =>
+      holds ? undefined : warn(`Assertion failed${values.length ? ":" : ""}`, ...values),
+    time: (label = "default") => void stopwatches.set(label, performance.now()),
+    timeEnd: (label = "default") =>
+      log(`${label}: ${(performance.now() - (stopwatches.get(label) ?? NaN)).toFixed(3)}ms`),
+  },
+  global: globalThis,
   display: (/** @type {unknown[]} */ ...values) => values.forEach((value) => show(value, false)),
   fetch: request,
   require: findModule,

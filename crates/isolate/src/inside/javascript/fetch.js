@@ -86,7 +86,7 @@ function exchange(url, method, headers, body) {
   const lines = Object.entries(fields).map(([name, value]) => `${name}: ${value}\r\n`);
   const head = `${method} ${url.pathname}${url.search} HTTP/1.1\r\n${lines.join("")}\r\n`;
   const port = Number(url.port || (tls ? 443 : 80));
-  const where = stringify({ type: "fetch", host: url.hostname, port, tls });
+  const where = stringify({ fetch: { host: url.hostname, port, tls } });
   let response;
   try {
     response = ask("fetch", where, joinBytes([toBytes(head), toBytes(body ?? "")]));

@@ -9,19 +9,31 @@ class Bytes extends Uint8Array {
    */
   static from(data, encoding) {
     if (typeof data !== "string") return new Bytes(data);
-    if (encoding === "base64") return new Bytes(Uint8Array.fromBase64(data));
+    if (encoding === "base64" || encoding === "base64url") {
+      return new Bytes(Uint8Array.fromBase64(data.replaceAll("-", "+").replaceAll("_", "/")));
+    }
     if (encoding === "hex") return new Bytes(Uint8Array.fromHex(data));
     return new Bytes(requireUtf8(encoding) && toBytes(data));
   }
 
-  static alloc = (/** @type {number} */ size) => new Bytes(size);
+  static alloc(/** @type {number} */ size, fill = 0) {
+    if (typeof fill !== "number") throw lacking("filling with text");
+    return new Bytes(size).fill(fill);
+  }
+
   static concat = (/** @type {Uint8Array[]} */ parts) => new Bytes(joinBytes(parts));
-  static byteLength = (/** @type {unknown} */ data) => toBytes(data).length;
+  static byteLength = (/** @type {unknown} */ data, encoding = "utf8") =>
+    toBytes(typeof data === "string" ? Bytes.from(data, encoding) : data).length;
   static isBuffer = (/** @type {unknown} */ value) => value instanceof Bytes;
 
-  toString(encoding = "utf8") {
-    if (encoding === "base64") return this.toBase64();
-    return encoding === "hex" ? this.toHex() : requireUtf8(encoding) && decoder.decode(this);
+  toString(encoding = "utf8", start = 0, end = this.length) {
+    const part = this.subarray(start, end);
+    if (encoding === "base64") return part.toBase64();
+    return encoding === "hex" ? part.toHex() : requireUtf8(encoding) && decoder.decode(part);
+  }
+
+  toJSON() {
+    return { type: "Buffer", data: [...this] };
   }
 }
 define(Bytes, { name: "Buffer" });
@@ -29,8 +41,11 @@ define(Bytes, { name: "Buffer" });
 /** @returns {true} */
 function requireUtf8(encoding = "utf8") {
   if (/^utf-?8$/i.test(encoding)) return true;
-  throw new TypeError(`The isolate tier has no encoding ${quote(encoding)}. ${ADVICE}`);
+  throw lacking(`encoding ${quote(encoding)}`);
 }
+
+/** @param {string} what */
+const lacking = (what) => new TypeError(`The isolate tier has no ${what}. ${ADVICE}`);
 
 const ADVICE = "Use the `container` tier for this.";
 
@@ -72,7 +87,9 @@ const encodingOf = (options) => (typeof options === "string" ? options : options
 /** @type {(verb: string) => (path: string, data: unknown, options?: any) => void} */
 const writer = (verb) => (path, data, options) => {
   const bytes = typeof data === "string" ? Bytes.from(data, encodingOf(options)) : data;
-  onFile(options?.flag === "a" ? "append" : verb, path, bytes);
+  const flag = options?.flag ?? verb[0];
+  if (!/^[aw]\+?$/.test(flag)) throw lacking(`flag ${inspect(flag)}`);
+  onFile(flag[0] === "a" ? "append" : "write", path, bytes);
 };
 
 /** @type {Record<string, (path: string, ...rest: any[]) => any>} */
@@ -83,7 +100,10 @@ const FILE_CALLS = {
   },
   writeFile: writer("write"),
   appendFile: writer("append"),
-  readdir: (path) => decoder.decode(onFile("list", path)).split("/").filter(Boolean),
+  readdir(path, options) {
+    if (options?.withFileTypes || options?.recursive) throw lacking("such option for readdir");
+    return decoder.decode(onFile("list", path)).split("/").filter(Boolean);
+  },
   mkdir: (path, options) => void onFile(options?.recursive ? "mkdirs" : "mkdir", path),
   rmdir: (path) => void onFile("rmdir", path),
   unlink: (path) => void onFile("unlink", path),
@@ -110,8 +130,12 @@ const MODULES = {
     sep: "/",
     join: joinPath,
     resolve: resolvePath,
-    basename: (/** @type {string} */ path) => /([^/]*)\/*$/.exec(path)?.[1],
-    dirname: (/** @type {string} */ path) => joinPath(path, ".."),
+    basename(/** @type {string} */ path, suffix = "") {
+      const name = /([^/]*)\/*$/.exec(path)?.[1] ?? "";
+      return name !== suffix && name.endsWith(suffix) ? name.slice(0, name.length - suffix.length) : name;
+    },
+    dirname: (/** @type {string} */ path) =>
+      path.replace(/\/*[^/]*\/*$/, "") || (path.startsWith("/") ? "/" : "."),
     extname: (/** @type {string} */ path) => /[^/](\.[^./]*)$/.exec(path)?.[1] ?? "",
   },
   util: { format, inspect: (/** @type {unknown} */ value) => inspect(value) },
@@ -120,7 +144,7 @@ const MODULES = {
     env: call.env,
     argv: [],
     cwd: () => call.cwd,
-    exit: (code = 0) => ask("exit", String(code & 0xff)),
+    exit: (code = MODULES.process.exitCode) => ask("exit", String(Number(code) & 0xff)),
     nextTick: (/** @type {any} */ action, /** @type {unknown[]} */ ...rest) =>
       queueMicrotask(() => action(...rest)),
     stdout: { write: (/** @type {unknown} */ data) => Boolean(ask("stdout", "", data)) },
@@ -129,6 +153,9 @@ const MODULES = {
 };
 for (const [name, action] of Object.entries(FILE_CALLS)) {
   MODULES.fs[`${name}Sync`] = action;
+  MODULES.fs[name] = () => {
+    throw lacking(`callbacks in fs, only ${name}Sync and promises`);
+  };
   MODULES["fs/promises"][name] = async (/** @type {[string]} */ ...given) => action(...given);
 }
 MODULES.fs.promises = MODULES["fs/promises"];

@@ -20,7 +20,11 @@ ADVICE = (
 )
 # Imported once, for all calls.
 COMMON = ("collections", "datetime", "decimal", "itertools", "math", "random", "re", "time")
-OF_MACHINES = ("fork", "forkpty", "kill", "pipe", "popen", "system", "execv", "execvp", "getuid")
+OF_MACHINES = {
+    "os": "execv execvp fork forkpty getuid kill pipe popen system",
+    "signal": "SIGALRM alarm setitimer",
+    "hashlib": "pbkdf2_hmac scrypt",
+}
 
 ask_host: Callable[[bytes], bytes] = vars(sys).pop("ask")
 
@@ -47,16 +51,17 @@ describe_plainly = driver.describe
 
 def send(_fd: int, message: dict[str, Any]) -> None:
     if message["type"] in ("result", "exception"):
-        ask("report", dumps(message))
+        ask("report", dumps({message["type"]: message}))
 
 
 def needs_machine(error: BaseException) -> bool:
     if isinstance(error, AttributeError):
-        return error.obj is os and error.name in OF_MACHINES
+        return error.name in OF_MACHINES.get(getattr(error.obj, "__name__", ""), "").split()
     if isinstance(error, OSError):
         return error.errno in (errno.ENOTSUP, errno.ENOSYS)
     is_thread = isinstance(error, RuntimeError) and "start new thread" in str(error)
-    return is_thread or isinstance(error, ModuleNotFoundError)
+    is_zone = type(error).__name__ == "ZoneInfoNotFoundError"
+    return is_thread or is_zone or isinstance(error, ModuleNotFoundError)
 
 
 def describe(error: BaseException) -> dict[str, str]:
@@ -75,7 +80,7 @@ class Exchange:
     """Stands in for a socket: the server makes the request once its response is wanted."""
 
     def __init__(self, host: str, port: int, tls: bool) -> None:
-        self.head = dumps({"type": "fetch", "host": host, "port": port, "tls": tls})
+        self.head = dumps({"fetch": {"host": host, "port": port, "tls": tls}})
         self.request = bytearray()
 
     def sendall(self, data: bytes) -> None:
