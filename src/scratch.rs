@@ -12,22 +12,26 @@ use stockade_api::{ApiKey, Code, Error, InProject, Result};
 use stockade_client::Client;
 use stockade_server::Authority;
 use tokio::process::{Child, Command};
+use tokio::sync::Mutex;
 
 use crate::connect;
 
 /// Its sandboxes reach the host's loopback by this name, if they are allowed to.
 pub const PINNED_NAME: &str = "bench.test";
+const TRUSTED: &str = "trusted.pem";
 
 pub struct Server {
     /// Reaches it over loopback, with a key.
     pub client: Client,
     pub address: SocketAddr,
+    /// Until a restart.
     pub pid: u32,
     pub key: String,
     /// Its data directory.
     pub dir: PathBuf,
     /// It trusts this one.
     pub authority: Authority,
+    process: Mutex<Child>,
 }
 
 /// Starts a server with a warm pool of `pool`, for the time of `work`.
@@ -50,30 +54,11 @@ pub async fn with_server_of<T>(program: &Path, pool: usize, work: impl AsyncFnOn
         let config = if program == connect::this_program()? { "allow_emulation = true" } else { "" };
         tiers.and_then(|()| fs::write(dir.path().join("config.toml"), config)).map_err(unusable)?;
     }
-    let (key, log) = (ApiKey::random()?.reveal(), dir.path().join("server.log"));
+    let key = ApiKey::random()?.reveal();
     let authority =
         Authority::generate().and_then(|pem| Authority::from_pem(pem.as_bytes())).map_err(Error::internal)?;
-    let trusted = dir.path().join("trusted.pem");
-    fs::write(&trusted, authority.certificate_pem()).map_err(unusable)?;
-    let mut server = Command::new(program)
-        .args(["serve", "--listen", "127.0.0.1:0", "--pool", &pool.to_string(), "--data-dir"])
-        .arg(dir.path())
-        .args(["--resolve", &format!("{PINNED_NAME}=127.0.0.1"), "--upstream-ca"])
-        .arg(trusted)
-        .env("STOCKADE_API_KEY", &key)
-        .envs(
-            ["http_proxy", "https_proxy", "all_proxy"]
-                .into_iter()
-                .flat_map(|name| [(name.into(), ""), (name.to_uppercase(), "")]),
-        )
-        // Ctrl-C must not end it before its sandboxes are deleted.
-        .process_group(0)
-        .stdin(Stdio::null())
-        .stderr(File::create(&log).map_err(unusable)?)
-        .spawn()
-        .map_err(Error::internal)?;
-
-    let url = url(&mut server, &log).await?;
+    fs::write(dir.path().join(TRUSTED), authority.certificate_pem()).map_err(unusable)?;
+    let (server, url) = start(program, dir.path(), &key, "127.0.0.1:0", pool).await?;
     let address = url.trim_start_matches("http://").parse().map_err(Error::internal)?;
     let running = Server {
         client: Client::remote(&url, Some(&key))?,
@@ -82,15 +67,16 @@ pub async fn with_server_of<T>(program: &Path, pool: usize, work: impl AsyncFnOn
         key,
         dir: dir.path().into(),
         authority,
+        process: server.into(),
     };
     let result = tokio::select! {
         result = work(&running) => result,
         _ = tokio::signal::ctrl_c() => Err(Error::invalid("interrupted", "run it again for a result")),
     };
     let cleaned = delete_all(&running.client).await.and(delete_templates(&running.client).await);
-    drop(running);
-    let _ = server.id().and_then(|pid| Pid::from_raw(pid as i32)).map(|pid| kill_process(pid, Signal::TERM));
-    let _ = server.wait().await;
+    let Server { client, process, .. } = running;
+    drop(client);
+    end(&mut process.into_inner()).await;
     if let Err(error) = cleaned {
         let hint = format!("with STOCKADE_DATA_DIR={}, `stockade ls` shows what is left", dir.keep().display());
         return Err(Error { hint, ..error });
@@ -98,7 +84,43 @@ pub async fn with_server_of<T>(program: &Path, pool: usize, work: impl AsyncFnOn
     result
 }
 
+/// Gives its URL too.
+async fn start(program: &Path, dir: &Path, key: &str, address: &str, pool: usize) -> Result<(Child, String)> {
+    let log = dir.join("server.log");
+    let mut server = Command::new(program)
+        .args(["serve", "--listen", address, "--pool", &pool.to_string(), "--data-dir"])
+        .arg(dir)
+        .args(["--resolve", &format!("{PINNED_NAME}=127.0.0.1"), "--upstream-ca"])
+        .arg(dir.join(TRUSTED))
+        .env("STOCKADE_API_KEY", key)
+        .envs(
+            ["http_proxy", "https_proxy", "all_proxy"]
+                .into_iter()
+                .flat_map(|name| [(name.into(), ""), (name.to_uppercase(), "")]),
+        )
+        // Ctrl-C must not end it before its sandboxes are deleted.
+        .process_group(0)
+        .stdin(Stdio::null())
+        .stderr(File::create(&log).map_err(|error| Error::data_io("write the server's log", &error))?)
+        .spawn()
+        .map_err(Error::internal)?;
+    url(&mut server, &log).await.map(|url| (server, url))
+}
+
+async fn end(server: &mut Child) {
+    let _ = server.id().and_then(|pid| Pid::from_raw(pid as i32)).map(|pid| kill_process(pid, Signal::TERM));
+    let _ = server.wait().await;
+}
+
 impl Server {
+    /// At the same address, as this build, and with no pool.
+    pub async fn restart(&self) -> Result<()> {
+        let mut process = self.process.lock().await;
+        end(&mut process).await;
+        *process = start(&connect::this_program()?, &self.dir, &self.key, &self.address.to_string(), 0).await?.0;
+        Ok(())
+    }
+
     /// This program as its client, in its folder.
     pub fn command(&self, arguments: &str) -> Result<std::process::Command> {
         let mut command = std::process::Command::new(crate::connect::this_program()?);

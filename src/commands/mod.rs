@@ -74,7 +74,7 @@ pub enum Command {
     /// Open a shell in a sandbox, on this terminal
     Shell(shell::Args),
     /// Run Python or JavaScript in an isolate, or in a sandbox's interpreter, which keeps its state
-    Code(code::Args),
+    Code(Box<code::Args>),
     /// List sandboxes
     Ls(ls::Args),
     /// Print all that is known of a sandbox, as JSON

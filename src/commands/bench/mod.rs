@@ -1,5 +1,6 @@
 //! Measures Stockade beside its baselines, in one run, on servers of its own.
 
+mod counter;
 mod e2b;
 mod egress;
 mod evidence;
@@ -181,7 +182,8 @@ impl Args {
         announce("tiers");
         timings.extend(with_server(0, async |server| isolates::measure(&server.client, self.runs).await).await?);
         timings.extend(tiers::measure(self.runs).await?);
-        let report = Report::new(timings, memory, transfers, [through, ended], fork_space, unenforced);
+        let counters = with_server(0, counter::measure).await?;
+        let report = Report::new(timings, memory, transfers, [through, ended], fork_space, counters, unenforced);
         if self.json { print::json(&report) } else { report.print() }?;
         Ok(u8::from(report.has_failures()).into())
     }

@@ -1,6 +1,7 @@
 use serde::Serialize;
 use stockade_api::{Limit, Result};
 
+use super::counter::Counter;
 use super::egress::Throughput;
 use super::keeping::ForkSpace;
 use super::memory::Memory;
@@ -18,6 +19,7 @@ pub struct Report {
     transfers: Transfers,
     egress: [Throughput; 2],
     fork_space: ForkSpace,
+    counters: Vec<Counter>,
 }
 
 /// Targets compare medians.
@@ -88,6 +90,7 @@ impl Report {
         transfers: Transfers,
         egress: [Throughput; 2],
         fork_space: ForkSpace,
+        counters: Vec<Counter>,
         unenforced: Vec<Limit>,
     ) -> Self {
         let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
@@ -100,7 +103,7 @@ impl Report {
             if rustix::process::geteuid().is_root() { "as root" } else { "without root" },
             if cfg!(debug_assertions) { "debug" } else { "release" },
         );
-        Self { host, unenforced, timings, memory, transfers, egress, fork_space }
+        Self { host, unenforced, timings, memory, transfers, egress, fork_space, counters }
     }
 
     pub fn has_failures(&self) -> bool {
@@ -149,6 +152,13 @@ impl Report {
             "{forks} forks add {added_percent:.1}% to the disk used; target {target_percent}: {}",
             verdict(met)
         ))?;
+        for Counter { tier, after_restart, forks, forks_continued, met } in &self.counters {
+            let restarted = if *after_restart { "goes on" } else { "is lost" };
+            print::line(format_args!(
+                "on {tier}, a process's counter {restarted} after a pause and a restart, and goes on in {forks_continued} of {forks} forks: {}",
+                verdict(*met)
+            ))?;
+        }
         let Memory { alive, failures, mib_each, target_mib, met } = self.memory;
         print::line(format_args!(
             "host memory for an idle sandbox, at {alive} alive ({failures} failed): {mib_each:.2} MiB; target {target_mib}: {}",
