@@ -2,6 +2,8 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use stockade_api::Language;
 use stockade_jail::copies::{Copy, Original};
@@ -14,6 +16,8 @@ use crate::frame::{self, MAX_REPORT, PREFIX};
 use crate::{ENGINE_ARGUMENT, Order, Report};
 
 const SPARES: usize = 3;
+/// Making the next waits this long, so that it does not compete with the reply to the last.
+const COURTESY: Duration = Duration::from_millis(1);
 const BUFFER: usize = 32 << 10;
 
 pub struct Engines {
@@ -52,11 +56,13 @@ impl Engines {
         taken.inspect_err(|_| *supply = None)
     }
 
-    /// For when a call has ended, so that making the next does not slow it.
-    pub fn restock(&self, language: Language) {
-        if let Ok(Some(supply)) = self.supply(language).try_lock().as_deref_mut() {
-            let _ = supply.order(SPARES);
-        }
+    /// For when a call has ended.
+    pub fn restock(self: &Arc<Self>, language: Language) {
+        let engines = self.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(COURTESY).await;
+            engines.supply(language).lock().await.as_mut().map(|supply| supply.order(SPARES))
+        });
     }
 
     fn supply(&self, language: Language) -> &Mutex<Option<Supply>> {
