@@ -73,6 +73,7 @@ fn a_preview_is_private_and_never_sees_a_credential() {
         let api = stockade.serve();
         let (id, other) = (stockade.create(&["--public-port", "81"]), stockade.create(&[]));
         [80, 81].into_iter().for_each(|port| serve_site(&stockade, &id, "0.0.0.0", port));
+        stockade.stdout(&id, "for port in 80 81; do until (: </dev/tcp/127.0.0.1/$port); do sleep 0.1; done; done");
         let ((origin, token), (other_origin, other_token)) = (sign(&stockade, &id, 80), sign(&stockade, &other, 80));
         let (key, cookie) =
             (format!("Authorization: Bearer {ADMIN_KEY}"), format!("Cookie: a=1; stockade_token={token}"));

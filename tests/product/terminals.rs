@@ -40,8 +40,11 @@ fn vim_survives_leaving_a_restart_and_a_closed_window() {
     let (id, tmux) = (stockade.create(&[]), Tmux::start(&stockade));
     tmux.types(&format!("$S exec -it {id} -- vim -u NONE -N note"));
     tmux.shows("\"note\"");
-    tmux.types("ihéllo 漢字");
+    // The terminal's answers to vim's questions are input too, and must not come between Enter and `~d`.
+    tmux.run(&["send-keys", "-l", "ihéllo 漢字"]);
     tmux.shows("héllo 漢字");
+    tmux.types("");
+    wait_for("the cursor is on the next line", || tmux.run(&["display-message", "-p", "#{cursor_y}"]) == "1\n");
     tmux.run(&["send-keys", "-l", "~d"]);
     assert!(!tmux.shows("stockade attach").contains("héllo"));
 
