@@ -50,8 +50,8 @@ impl Control {
 
     /// For one whose call has ended. Nothing of it could outlast the server, so one write does for all the steps.
     pub(crate) async fn delete_isolate(&self, caller: &Caller, id: &SandboxId) -> Result<()> {
-        let held = self.locks.hold(id).await;
-        let record = self.current(&held).await.ok().filter(|it| it.state != State::Deleted);
+        let _held = self.locks.hold(id).await;
+        let record = self.store.sandbox(id.clone()).await?.filter(|it| it.state != State::Deleted);
         let Some(record) = record else { return Ok(()) };
         let mut operation = Operation::new(caller, "delete", "")?.on(id);
         let (intent, reading) = (self.declare(&mut operation).await?, self.last_reading(&record, State::Deleted).await);
