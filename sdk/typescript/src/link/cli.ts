@@ -1,6 +1,8 @@
 // Uploading a folder, copying and promoting are left to the `stockade` command, whose rules make them safe.
 
 import { execFile } from "node:child_process";
+import { existsSync } from "node:fs";
+import { fileURLToPath } from "node:url";
 
 import { hasCode, StockadeError } from "../errors.js";
 import { environmentFor, type Settings } from "./settings.js";
@@ -11,6 +13,14 @@ export interface Invocation {
   flags?: Flags;
   operands: readonly string[];
   signal?: AbortSignal;
+}
+
+/** The binary that came in this package, or else the name to look for on `PATH`. */
+export function program(): string {
+  // Once a bundler has moved this code, the folders above it are someone else's.
+  if (!String(import.meta.url).endsWith("/dist/link/cli.js")) return "stockade";
+  const carried = fileURLToPath(import.meta.url.replace(/dist\/link\/cli\.js$/, "bin/stockade"));
+  return existsSync(carried) ? carried : "stockade";
 }
 
 /** Gives what it printed. */
@@ -25,7 +35,7 @@ export function runCli(
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
     const how = { env: environmentFor(settings), maxBuffer: Infinity, signal };
-    const child = execFile("stockade", [command, ...options, "--", ...operands], how, (error, stdout, stderr) => {
+    const child = execFile(program(), [command, ...options, "--", ...operands], how, (error, stdout, stderr) => {
       if (!error) resolve(stdout);
       else if (signal?.aborted) reject(signal.reason as Error);
       else if (hasCode(error, "ENOENT")) reject(notInstalled(`for \`stockade ${command}\``));
@@ -37,7 +47,7 @@ export function runCli(
 }
 
 export function notInstalled(purpose: string): StockadeError {
-  const hint = "install it with `cargo install --path .` in Stockade's checkout";
+  const hint = "install it, or the npm package that carries it; to use a server elsewhere, set STOCKADE_URL";
   return new StockadeError(
     "cli_not_installed",
     `the \`stockade\` command is needed ${purpose}, and is not on PATH`,

@@ -5,7 +5,7 @@ import { join } from "node:path";
 
 import { PermissionDeniedError, UnreachableError } from "../errors.js";
 import { openBridge } from "./bridge.js";
-import { complaint, notInstalled } from "./cli.js";
+import { complaint, notInstalled, program } from "./cli.js";
 import { greet } from "./greeting.js";
 import { environmentFor, type Settings } from "./settings.js";
 
@@ -36,7 +36,7 @@ export class LocalServer {
     const mark = await readFile(join(this.#settings.dataDir, "run/on-demand"), "utf8").catch(() => undefined);
     if (this.#hasAnswered && mark === "") return this.#expect();
 
-    const bridge = await openBridge(["stockade", "dial"], environmentFor(this.#settings));
+    const bridge = await openBridge([program(), "dial"], environmentFor(this.#settings));
     if (bridge instanceof Socket) return this.#expect().finally(() => bridge.destroy());
     if (bridge.isMissing) throw notInstalled("to start the local server");
     throw new UnreachableError(...complaint(bridge.stderr || "the local server does not answer", this.#hint));

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import csv
 import os
 import re
 import shutil
 from collections.abc import Collection
+from pathlib import Path
 
 from .._errors import StockadeError, invalid
 from .runtime import Runtime
@@ -13,13 +15,26 @@ from .settings import Settings
 
 
 def program() -> str:
-    if found := shutil.which("stockade"):
+    if found := _carried() or shutil.which("stockade"):
         return found
     raise StockadeError(
         "cli_not_installed",
         "this needs the `stockade` command, which is not on PATH",
-        "install it with `cargo install --path .` in Stockade's checkout",
+        "install it, or the wheel that carries it; to use a server elsewhere, set STOCKADE_URL",
     )
+
+
+def _carried() -> str | None:
+    """The binary that came in this package's wheel. The installer recorded where it put that."""
+    site = Path(__file__).parents[2]
+    for record in site.glob("stockade-*.dist-info/RECORD"):
+        for row in csv.reader(record.read_text(encoding="utf-8").splitlines()):
+            if row and Path(row[0]).name == "stockade":
+                # `pip install --target` moves scripts to the first, without changing the record.
+                for place in (site / "bin/stockade", site / row[0]):
+                    if place.is_file():
+                        return str(place.resolve())
+    return None
 
 
 async def run_cli(
