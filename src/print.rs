@@ -30,6 +30,14 @@ pub fn note(text: impl std::fmt::Display) {
     let _ = writeln!(io::stderr().lock(), "stockade: {text}");
 }
 
+/// A note for someone who waits at a terminal.
+#[cfg(feature = "server")]
+pub fn progress(text: impl std::fmt::Display) {
+    if rustix::termios::isatty(rustix::stdio::stderr()) {
+        note(text);
+    }
+}
+
 /// What goes with a question, and is no part of the output.
 pub fn aside(text: impl std::fmt::Display) {
     let _ = writeln!(io::stderr().lock(), "{text}");

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use stockade_api::{ApiKey, Code, Error, InProject, Result};
@@ -18,6 +18,8 @@ use crate::connect;
 
 /// Its sandboxes reach the host's loopback by this name, if they are allowed to.
 pub const PINNED_NAME: &str = "bench.test";
+/// The same goes for these.
+pub const MORE_PINNED_NAMES: [&str; 2] = ["allowed.selftest.test", "denied.selftest.test"];
 const TRUSTED: &str = "trusted.pem";
 
 pub struct Server {
@@ -90,7 +92,8 @@ async fn start(program: &Path, dir: &Path, key: &str, address: &str, pool: usize
     let mut server = Command::new(program)
         .args(["serve", "--listen", address, "--pool", &pool.to_string(), "--data-dir"])
         .arg(dir)
-        .args(["--resolve", &format!("{PINNED_NAME}=127.0.0.1"), "--upstream-ca"])
+        .args([PINNED_NAME].iter().chain(&MORE_PINNED_NAMES).map(|name| format!("--resolve={name}=127.0.0.1")))
+        .arg("--upstream-ca")
         .arg(dir.join(TRUSTED))
         .env("STOCKADE_API_KEY", key)
         .envs(
@@ -113,12 +116,13 @@ async fn end(server: &mut Child) {
 }
 
 impl Server {
-    /// At the same address, as this build, and with no pool.
-    pub async fn restart(&self) -> Result<()> {
+    /// At the same address, as this build, and with no pool. Gives when the new one was started.
+    pub async fn restart(&self) -> Result<Instant> {
         let mut process = self.process.lock().await;
         end(&mut process).await;
+        let began = Instant::now();
         *process = start(&connect::this_program()?, &self.dir, &self.key, &self.address.to_string(), 0).await?.0;
-        Ok(())
+        Ok(began)
     }
 
     /// This program as its client, in its folder.

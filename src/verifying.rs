@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use stockade_api::{Error, Result};
-use stockade_evidence::PublicKey;
+use stockade_evidence::PublicKeys;
 
 use crate::print;
 
@@ -27,9 +27,9 @@ fn unreadable(path: &Path, error: &io::Error) -> Error {
 }
 
 impl Verify {
-    pub fn open(&self) -> Result<(impl BufRead + use<>, PublicKey)> {
+    pub fn open(&self) -> Result<(impl BufRead + use<>, PublicKeys)> {
         let pem = std::fs::read(&self.key).map_err(|error| unreadable(&self.key, &error))?;
-        let key = PublicKey::from_pem(&String::from_utf8_lossy(&pem)).ok_or_else(|| {
+        let key = PublicKeys::from_pem(&String::from_utf8_lossy(&pem)).ok_or_else(|| {
             let message = format!("{} is not an Ed25519 public key in PEM", self.key.display());
             Error::invalid(message, "save the output of `stockade audit key`, as UTF-8")
         })?;

@@ -54,7 +54,7 @@ enum Action {
         /// [default: standard output]
         file: Option<PathBuf>,
     },
-    /// Print the public key that verifies exports and receipts
+    /// Print the public key that verifies exports and receipts, and then any that it has replaced
     Key,
     /// Check an export or a rotated file, with no server. Exits 1 and names the record if it fails
     Verify(Verify),

@@ -1,10 +1,11 @@
 use std::path::PathBuf;
 
 use stockade_api::units::parse_mib;
-use stockade_api::{CreateKey, Key, Name, Page, Quotas, Result};
+use stockade_api::{CreateKey, Key, Name, Page, Quotas, Result, RotateKey, ServerKey};
+use stockade_client::Client;
 
 use crate::connect;
-use crate::options::parse_cpus;
+use crate::options::{parse_cpus, whole_seconds};
 use crate::policy_options::read_policy;
 use crate::print::{self, or_dash};
 
@@ -23,6 +24,48 @@ pub enum Args {
         /// As `key ls` shows it
         id: String,
     },
+    /// Replace an API key's secret, or one of the server's own keys. Sandboxes keep running
+    #[command(subcommand)]
+    Rotate(Rotate),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Rotate {
+    /// Give an API key a new secret, and print it. Its id and what it may do stay
+    Api {
+        /// As `key ls` shows it
+        id: String,
+        /// Take the old secret for this long too [default: not at all]
+        #[arg(long, value_name = "DURATION", value_parser = whole_seconds)]
+        grace: Option<u64>,
+        /// Print the key with its details, as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// The key that encrypts secrets, which are all encrypted again
+    Encryption,
+    /// The certificate authority that inspects TLS. A sandbox keeps the old one until its next start
+    Ca,
+    /// The key that signs the audit log and receipts. What the old one signed still verifies
+    Signing,
+    /// The key that signs identity tokens. Those that are out stay good until they expire
+    Identity,
+}
+
+impl Rotate {
+    async fn execute(self, client: &Client) -> Result<()> {
+        let (kind, then) = match self {
+            Self::Api { id, grace, json } => {
+                let issued = client.rotate_key(&id, &RotateKey { grace_s: grace }).await?;
+                return if json { print::json(&issued) } else { print::line(issued.key) };
+            }
+            Self::Encryption => (ServerKey::Encryption, "keep a copy of the new one; earlier backups need the old"),
+            Self::Ca => (ServerKey::Ca, "sandboxes that run keep the old one until their next start"),
+            Self::Signing => (ServerKey::Signing, "give verifiers the new output of `stockade audit key`"),
+            Self::Identity => (ServerKey::Identity, "the old one is published for one more hour"),
+        };
+        client.rotate_server_key(kind).await.map(|()| print::note(format_args!("rotated the {kind} key; {then}")))
+    }
 }
 
 #[derive(clap::Args)]
@@ -110,6 +153,7 @@ impl Args {
                 print::table(heading, client.list_keys().await?.into_iter().map(row))
             }
             Self::Rm { id } => client.delete_key(&id).await,
+            Self::Rotate(it) => it.execute(&client).await,
         }
     }
 }

@@ -3,6 +3,7 @@ mod approvals;
 mod approve;
 mod attach;
 mod audit;
+mod backup;
 #[cfg(feature = "server")]
 mod bench;
 mod budget;
@@ -40,6 +41,8 @@ mod receipt;
 mod rm;
 mod run;
 mod secret;
+#[cfg(feature = "server")]
+mod selftest;
 #[cfg(feature = "server")]
 mod serve;
 mod shell;
@@ -160,9 +163,11 @@ pub enum Command {
     Budget(budget::Args),
     /// Open the dashboard in a browser, signed in
     Dashboard(dashboard::Args),
-    /// Make, list and revoke API keys
+    /// Make, list, rotate and revoke keys
     #[command(subcommand)]
     Key(key::Args),
+    /// Write all of the server's state to one archive while it runs, or restore one
+    Backup(backup::Args),
     /// Run a coding agent on a copy of this folder, then review what it did
     Agent(Box<agent::Args>),
     /// Print the variables that point E2B's SDKs at this server
@@ -181,6 +186,9 @@ pub enum Command {
     /// Say what this host supports, and how to mend what it lacks
     #[cfg(feature = "server")]
     Doctor(doctor::Args),
+    /// Check on this host that the guards of each tier hold
+    #[cfg(feature = "server")]
+    Selftest(selftest::Args),
     /// Install what the gvisor or microvm tier needs
     #[cfg(feature = "server")]
     #[command(subcommand)]
@@ -248,10 +256,13 @@ impl Command {
             Self::Budget(args) => as_client(args.execute()).map(success),
             Self::Dashboard(args) => as_client(args.execute()).map(success),
             Self::Key(args) => as_client(args.execute()).map(success),
+            Self::Backup(args) => args.execute(),
             #[cfg(feature = "server")]
             Self::Serve(args) => args.execute().map(success),
             #[cfg(feature = "server")]
             Self::Doctor(args) => as_client(args.execute()),
+            #[cfg(feature = "server")]
+            Self::Selftest(args) => as_client(args.execute()),
             #[cfg(feature = "server")]
             Self::Tier(args) => args.execute().map(success),
             #[cfg(feature = "server")]

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 
 use serde_json::Value;
 use stockade_api::{Code, Error, InProject, Name, Receipt, Result};
-use stockade_evidence::{PublicKey, receipt};
+use stockade_evidence::{PublicKeys, receipt};
 
 use crate::verifying::Verify;
 use crate::{connect, print};
@@ -71,7 +71,7 @@ impl Show {
         if self.json || !std::io::stdout().is_terminal() {
             return print::json(&found);
         }
-        let key = PublicKey::from_pem(&client.audit_key().await?.public_key).ok_or("its key is unreadable".into());
+        let key = PublicKeys::from_pem(&client.audit_key().await?.public_key).ok_or("its key is unreadable".into());
         sum_up(&key.and_then(|key| receipt::verify(&found, &key)).map_err(Error::internal)?["predicate"])?;
         print::note("redirect the output to keep the signed document");
         Ok(())
@@ -111,6 +111,11 @@ fn sum_up(predicate: &Value) -> Result<()> {
             "Sandbox {id}: {state}, from template {template}, on the {} tier{emulated}{gap}",
             text(&sandbox["inputs"]["tier"])
         )))?;
+        let later = sandbox["events"].as_array().into_iter().flatten();
+        for versions in [&sandbox["inputs"]].into_iter().chain(later).filter_map(|it| it["versions"].as_object()) {
+            let each: Vec<_> = versions.iter().map(|(name, version)| format!("{name} {}", text(version))).collect();
+            say(format!("  {:9}{}", "on", each.join(", ")))?;
+        }
         for (list, label) in [("commands", "ran"), ("approvals", "approval"), ("uploads", "in"), ("outputs", "out")] {
             for entry in sandbox[list].as_array().into_iter().flatten() {
                 let what = ["command", "subject", "target"]

@@ -60,20 +60,27 @@ fn doctor_fix_gives_the_sudo_user_a_uid_range_once() {
 fn bench_reports_every_measure_and_cleans_up() {
     in_own_namespaces(|| {
         let stockade = Stockade::new();
-        let report =
-            stockade.ok(&["bench", "--runs", "3", "--burst", "4", "--alive", "2", "--transfer", "4M", "--json"]);
-        let report: Value = serde_json::from_str(&report).unwrap();
-        let mut timings = report["timings"].as_array().unwrap().clone();
-        // Those are measured only if this machine's Python has the SDK.
-        timings.truncate(18);
+        let sizes = "bench --runs 2 --burst 2 --alive 2 --stopped 10 --tasks 1 --transfer 4M --chart chart.svg";
+        let report = stockade.json(&Vec::from_iter(sizes.split(' ')));
+        let all = |key: &str| report[key].as_array().unwrap().iter();
+        // Two are measured only if this machine's Python has E2B's SDK.
+        let timings: Vec<_> =
+            all("timings").filter(|it| it["target"] != 10.0 || it["baseline_name"] != "bwrap").collect();
         assert_eq!(
             timings.iter().map(|it| it["stockade"]["runs"].clone()).collect::<Vec<_>>(),
-            [3, 3, 3, 5, 3, 3, 3, 3, 5, 5, 3, 3, 3, 7, 7, 21, 21, 3]
+            [2, 2, 2, 2, 5, 2, 2, 3, 3, 5, 5, 2, 2, 2, 7, 7, 21, 21, 3, 2, 2, 10, 3, 3, 3]
         );
         assert!([0, 1].iter().all(|way| report["egress"][way]["ratio"].as_f64() > Some(0.0)));
         let rates = report["transfers"]["rates"].as_array().unwrap();
         assert!(rates.len() == 3 && rates.iter().all(|rate| rate["mb_s"].as_f64() > Some(0.0)));
-        assert!(timings.iter().all(|timing| timing["stockade"]["failures"] == 0) && report["memory"]["alive"] == 2);
+        assert!(timings.iter().all(|timing| timing["stockade"]["failures"] == 0) && all("figures").count() == 2);
+        for (runner, stages) in [("stockade container", 5), ("bwrap", 4)] {
+            let is_whole = |it: &&Value| it["stages"].as_array().unwrap().len() == stages && it["failure_rate"] == 0.0;
+            assert_eq!(all("stages").filter(|it| it["runner"] == runner).filter(is_whole).count(), 3, "{runner}");
+            assert!(fs::read_to_string(stockade.path("chart.svg")).unwrap().contains(runner));
+        }
+        let sides = all("tasks").flat_map(|task| [&task["stockade"], &task["host"]]);
+        assert_eq!(sides.filter(|it| it["wall"]["failures"] == 0 && it["tokens"].as_u64() > Some(0)).count(), 12);
         assert_eq!(fs::read_dir(stockade.data()).unwrap().count(), 0);
     });
 }

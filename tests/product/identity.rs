@@ -68,6 +68,11 @@ fn a_closed_sandboxs_token_verifies_until_it_expires_also_after_a_restart() {
         assert!(lifetime(&claims) == 300 && lifetime(&others) == 3600 && claims["jti"] != others["jti"]);
         wait_for("it has expired", || verify(&stockade, &issuer, [&brief]) == ["ExpiredSignatureError"]);
 
+        stockade.ok(&["key", "rotate", "identity"]);
+        let newer = from_inside(&stockade, &id, "");
+        assert_ne!(newer.split('.').next(), inside.split('.').next());
+        assert!(verify(&stockade, &issuer, [&inside, &newer]).iter().all(|claims| claims["sub"] == subject));
+
         stockade.end_server(Signal::KILL);
         stockade.ok(&["ls"]);
         assert_eq!(verify(&stockade, &issuer, [&inside]), [claims]);

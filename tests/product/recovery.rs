@@ -138,11 +138,34 @@ fn killing_the_server_amid_work_leaks_nothing_and_loses_nothing() {
 
 #[test]
 fn ending_the_server_ends_its_runs() {
-    let (stockade, nap) = (Stockade::running(), unique_sleep());
+    let (stockade, nap) = (Stockade::with_config("pool = 0\ndrain = 1"), unique_sleep());
     std::thread::scope(|scope| {
         scope.spawn(|| stockade.refused(&["run", "--", "sh", "-c", &format!("exec sleep {nap}")]));
         wait_for("it sleeps", || !processes_with(&nap).is_empty());
         stockade.end_server(Signal::TERM);
     });
     assert!(processes_with(&nap).is_empty() && stockade.instances().is_empty());
+}
+
+#[test]
+fn ending_the_server_lets_streams_in_hand_finish_until_a_second_signal() {
+    let stockade = Stockade::with_config("pool = 0\ndrain = '1h'");
+    let naps = [(); 2].map(|()| unique_sleep());
+    let start = |nap: &String| {
+        let mut lines = stockade.lines(
+            "POST",
+            "/run/stream",
+            &format!(r#"{{"command": "sleep {nap} & wait 2>/dev/null; echo last"}}"#),
+        );
+        lines.next();
+        wait_for("it sleeps", || processes_with(nap).len() == 1);
+        lines
+    };
+    let ([mut finished, _cut], pid) = (naps.each_ref().map(start), stockade.server_pid().unwrap());
+    signal(pid, Signal::TERM);
+    wait_for("it takes no more requests", || stockade.request("GET", "/sandboxes", "").status == 0);
+    signal(processes_with(&naps[0])[0], Signal::TERM);
+    assert!(finished.next()["data"] == "bGFzdAo=" && finished.next()["exit_code"] == 0 && is_alive(pid));
+    stockade.end_server(Signal::TERM);
+    assert!(processes_with(&naps[1]).is_empty());
 }

@@ -173,6 +173,22 @@ fn its_kernel_is_its_own_and_is_run_without_privilege() {
 }
 
 #[test]
+fn a_user_can_open_none_of_the_agents_files_and_a_receipt_has_the_versions() {
+    need!(tier() != "container", "it is for the tiers with a kernel of their own");
+    let stockade = Stockade::running();
+    let id = stockade.create(&[]);
+    let attempts = "for fd in /proc/1/fd/{3..20}; do [ -f $fd ] && true 3<$fd && readlink $fd; done 2>/dev/null; true";
+    assert_eq!(stockade.stdout(&id, attempts), "");
+    let versions = &stockade.records(&["--kind", "create"])[0]["versions"];
+    let (doctor, own) =
+        (stockade.ok(&["doctor"]), if tier() == "gvisor" { &["runsc"][..] } else { &["qemu", "guest_kernel"] });
+    for name in own.iter().chain(&["kernel"]) {
+        let version = versions[name].as_str().unwrap();
+        assert!(version.contains('.') && doctor.contains(version), "{name}: {version}");
+    }
+}
+
+#[test]
 fn emulation_has_to_be_allowed_and_shows_on_the_sandbox_and_its_receipt() {
     need!(tier() == "microvm", "only that tier is emulated");
     let stockade = Stockade::running();

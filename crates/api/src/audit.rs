@@ -85,7 +85,7 @@ pub struct AuditQuery {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct AuditKey {
     pub id: String,
-    /// Ed25519, in PEM.
+    /// Ed25519, in PEM. Those that signed before a rotation follow it.
     pub public_key: String,
 }
 

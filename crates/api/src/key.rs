@@ -91,6 +91,35 @@ pub struct Key {
     pub created_at: Timestamp,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RotateKey {
+    /// For how many seconds the old secret is still taken. By default none.
+    pub grace_s: Option<u64>,
+}
+
+keyword_enum! {
+/// One of the server's own keys.
+ServerKey {
+/// It seals secrets.
+Encryption = "encryption",
+/// The certificate authority by which TLS is inspected.
+Ca = "ca",
+/// It signs the audit log and receipts.
+Signing = "signing",
+/// It signs identity tokens.
+Identity = "identity",
+}
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BackupRequest {
+    /// With it, whoever has the backup can read its secrets and sign as the server.
+    #[serde(default)]
+    pub with_encryption_key: bool,
+}
+
 /// A new key. Its secret is shown here and never again.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct IssuedKey {

@@ -45,7 +45,7 @@ pub use exec::{CollectedFile, Denial, Exception, ExecResult, Language, Outcome, 
 pub use identity::{IDENTITY_HOST, IdentityRequest, IdentityToken};
 pub use ids::{Name, ProcessId, SandboxId, SnapshotId, WorkspaceId, random_hex};
 pub use json::{MAX_JSON_DEPTH, nearest, parse_json};
-pub use key::{ApiKey, CreateKey, IssuedKey, Key, Quotas};
+pub use key::{ApiKey, BackupRequest, CreateKey, IssuedKey, Key, Quotas, RotateKey, ServerKey};
 pub use policy::{Action, ExplainRequest, Explanation, InProject, NamedPolicy, PolicyRequest, PolicyText};
 pub use port::{Address, SignedUrl, UrlRequest};
 pub use process::{Following, Offsets, Process, ProcessOutput, ProcessState, Reading, SignalRequest, TerminalSize};

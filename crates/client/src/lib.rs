@@ -122,6 +122,18 @@ impl Client {
         self.remove(&format!("/keys/{}", query::escape(id))).await
     }
 
+    pub async fn rotate_key(&self, id: &str, request: &RotateKey) -> Result<IssuedKey> {
+        self.post(&format!("/keys/{}/rotate", query::escape(id)), request).await?.json().await
+    }
+
+    pub async fn rotate_server_key(&self, kind: ServerKey) -> Result<()> {
+        self.post(&format!("/server-keys/{kind}/rotate"), &()).await?.discard().await
+    }
+
+    pub async fn back_up(&self, request: &BackupRequest) -> Result<Reply> {
+        self.post("/backup", request).await
+    }
+
     async fn remove(&self, path: &str) -> Result<()> {
         self.0.send(Method::DELETE, path, Body::empty()).await?.discard().await
     }

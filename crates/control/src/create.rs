@@ -7,6 +7,7 @@ use stockade_api::{
 };
 use stockade_policy::Grant;
 use stockade_store::{Change, Following, Insertion, Replay, SandboxRecord, Settings, now};
+use stockade_worker::Boundary;
 
 use crate::lifecycle::{blueprint, deadline, to};
 use crate::operation::Operation;
@@ -97,7 +98,7 @@ impl Control {
     ) -> Result<SandboxRecord> {
         let offer = self.worker.offer();
         let template = request.template.unwrap_or_else(|| HOST_TEMPLATE.into());
-        let emulated = self.worker.check_tier(tier).await?;
+        let Boundary { is_emulated: emulated, versions } = self.worker.check_tier(tier).await?;
         if tier != Tier::Container && request.gpus.is_some_and(|count| count > 0) {
             return Err(Error::new(
                 Code::Unsupported,
@@ -169,6 +170,7 @@ impl Control {
                 lease: None,
                 budget_reached: None,
                 emulated,
+                versions,
             },
             created_at,
             idle_at: created_at + idle_ms,
@@ -193,6 +195,23 @@ impl Control {
         result
     }
 
+    /// Makes the sandbox of a run, and begins the operation that it is for.
+    pub(crate) async fn create_for(
+        &self,
+        caller: &Caller,
+        new: SandboxRecord,
+        first: Result<Operation>,
+    ) -> Result<(Operation, SandboxRecord)> {
+        let create = async {
+            let mut first = first?.hiding(&new.settings.env).on(&new.id);
+            let created = self.try_create(caller, &new, None, Some(&mut first)).await?;
+            created.map(|record| (first, record)).map_err(|_| name_taken(&new))
+        };
+        let created = create.await;
+        new.settings.image.inspect(|image| self.claims.end_use(&image.content));
+        created
+    }
+
     pub(crate) async fn create_unless_there(
         &self,
         caller: &Caller,
@@ -201,7 +220,7 @@ impl Control {
         reuse: bool,
     ) -> Result<SandboxRecord> {
         loop {
-            let existing = match self.try_create(caller, new, replay.clone()).await? {
+            let existing = match self.try_create(caller, new, replay.clone(), None).await? {
                 Ok(created) => return Ok(created),
                 Err(Insertion::Repeated(same)) => same,
                 Err(Insertion::NameTaken(named)) if reuse && !named.settings.ephemeral => named,
@@ -233,6 +252,7 @@ impl Control {
         caller: &Caller,
         new: &SandboxRecord,
         replay: Option<Replay>,
+        first: Option<&mut Operation>,
     ) -> Result<std::result::Result<SandboxRecord, Insertion>> {
         let held = self.locks.hold(&new.id).await;
         let mut operation = creation(caller, "create", new)?;
@@ -246,7 +266,14 @@ impl Control {
             let new = &self.give_gpus(self.follow_policy(&held, new.clone()).await?).await?;
             self.worker.create(blueprint(new)?, self.launch(new).await?).await?;
             let (ends_at, ending) = (deadline(new.settings.ttl_s), Some(operation.ending("ok")));
-            self.change(&held, new, Change { ends_at, ending, ..to(State::Running, new) }).await
+            let next = match first {
+                Some(first) => {
+                    first.began = std::time::Instant::now();
+                    Some(self.declare(first).await?)
+                }
+                None => None,
+            };
+            self.change(&held, new, Change { ends_at, ending, next, ..to(State::Running, new) }).await
         };
         match created.await {
             Ok(running) => {
@@ -271,7 +298,7 @@ pub(crate) fn creation(caller: &Caller, kind: &'static str, new: &SandboxRecord)
             "tier": it.tier, "emulated": it.emulated.then_some(true), "limits": new.limits, "unenforced": it.unenforced, "gpus": Some(it.gpu_count).filter(|it| *it > 0),
             "labels": it.labels, "env": Vec::from_iter(it.env.keys()), "workspace": it.workspace, "parent": it.parent,
             "snapshot": it.snapshot, "volumes": Vec::from_iter(it.volumes.iter().map(|(_, mount)| mount)),
-            "public_ports": it.public_ports,
+            "public_ports": it.public_ports, "versions": it.versions,
 })))
 }
 

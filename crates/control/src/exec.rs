@@ -143,18 +143,10 @@ impl Control {
     }
 
     async fn enter(&self, caller: &Caller, place: Place, job: &mut Job) -> Result<(Operation, SandboxRecord)> {
-        let new = match place {
-            Place::Existing(reference) => {
-                return self.begin_on(reference, job.operation(caller)?).await;
-            }
-            Place::New(new) => new,
-        };
-        let record = self.get_or_create(caller, *new, None, false).await?;
-        let begun = self.begin(job.operation(caller)?.hiding(&record.settings.env).on(&record.id)).await;
-        if begun.is_err() {
-            self.end_run(caller, &record.id, record.settings.tier).await?;
+        match place {
+            Place::Existing(reference) => self.begin_on(reference, job.operation(caller)?).await,
+            Place::New(new) => self.create_for(caller, *new, job.operation(caller)).await,
         }
-        Ok((begun?, record))
     }
 
     /// Does the work on a task of its own, and waits for the command to start.
@@ -211,21 +203,18 @@ impl Control {
         if may_be_halted && let Some(halted) = self.explain_halt(&id, is_run && has_files_to_keep).await {
             (result, is_kept) = (Some(Err(halted)), is_kept || has_files_to_keep);
         }
-        self.finish_command(operation, witness, result.as_ref()).await;
-        if !is_kept {
-            self.end_run(caller, &id, tier).await?;
+        let (operation, outcome) = self.with_testimony(operation, witness, result.as_ref()).await;
+        let deleted = if !is_kept && tier == Tier::Isolate {
+            self.end_isolate(caller, &id, operation, outcome).await
+        } else {
+            self.finish(operation, outcome).await;
+            if is_kept { Ok(()) } else { self.delete_by_id(caller, &id).await }
+        };
+        if let Err(error) = deleted {
+            tracing::error!(sandbox = id.as_str(), %error, "cannot record the end of a run");
+            self.worker.delete(&id).await?;
         }
         result.unwrap_or_else(|| Err(Error::internal("the client has gone")))
-    }
-
-    async fn end_run(&self, caller: &Caller, id: &SandboxId, tier: Tier) -> Result<()> {
-        let deleted = match tier {
-            Tier::Isolate => self.delete_isolate(caller, id).await,
-            _ => self.delete_by_id(caller, id).await,
-        };
-        let Err(error) = deleted else { return Ok(()) };
-        tracing::error!(sandbox = id.as_str(), %error, "cannot record the end of a run");
-        self.worker.delete(id).await
     }
 
     async fn relay(

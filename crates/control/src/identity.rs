@@ -17,6 +17,8 @@ use crate::operation::Operation;
 use crate::{Caller, Control};
 
 const KEY_NAME: &str = "identity";
+/// The public halves of replaced keys, each with the second in which its last token expires.
+const FORMER_KEYS: &str = "former identities";
 const DEFAULT_TTL_S: u64 = 300;
 const MAX_TTL_S: u64 = 3600;
 const MAX_AUDIENCE: usize = 512;
@@ -85,7 +87,7 @@ impl Control {
             let sign = async {
                 let (key, now) = (control.identity_key().await?, Timestamp::now().as_second());
                 let expires_at = Timestamp::from_second(now).unwrap_or_default() + Duration::from_secs(ttl_s);
-                let head = json!({ "alg": "RS256", "typ": "JWT", "kid": public_key(key)["kid"] });
+                let head = json!({ "alg": "RS256", "typ": "JWT", "kid": public_key(&key)["kid"] });
                 let mut claims = json!({
                     "iss": (control.settings.issuer)(expires_at)?, "aud": audience, "jti": random_hex(16)?,
                     "iat": now, "nbf": now, "exp": expires_at.as_second(),
@@ -109,26 +111,69 @@ impl Control {
 
     /// As a JSON Web Key Set.
     pub async fn identity_keys(&self) -> Result<Value> {
-        self.to_the_end(async |control| Ok(json!({ "keys": [public_key(control.identity_key().await?)] }))).await
+        self.to_the_end(async |control| {
+            let current = public_key(&*control.identity_key().await?);
+            let former =
+                control.former_identities().await?.into_iter().map(|(key, _)| key).filter(|key| *key != current);
+            Ok(json!({ "keys": Vec::from_iter([current.clone()].into_iter().chain(former)) }))
+        })
+        .await
     }
 
     pub fn issuer(&self) -> Result<String> {
         (self.settings.issuer)(Timestamp::now())
     }
 
-    /// Made when it is first needed, and again if the sealing key is another: tokens are short-lived.
-    async fn identity_key(&self) -> Result<&KeyPair> {
-        let load = async || {
-            let stored = self.store.server_key(KEY_NAME).await?.and_then(|sealed| self.vault.open(KEY_NAME, &sealed));
-            if let Some(stored) = stored {
-                return KeyPair::from_pkcs8(&stored).map_err(Error::internal);
+    pub(crate) async fn rotate_identity_key(&self) -> Result<()> {
+        let (old, mut held) = (self.identity_key().await?, self.identity_key.lock().await);
+        let mut former = self.former_identities().await?;
+        former.push((public_key(held.as_ref().unwrap_or(&old)), Timestamp::now().as_second() + MAX_TTL_S as i64));
+        self.keep_sealed(FORMER_KEYS, &serde_json::to_vec(&former).map_err(Error::internal)?).await?;
+        *held = Some(self.new_identity_key().await?);
+        Ok(())
+    }
+
+    pub(crate) async fn reseal_identity_keys(&self) -> Result<()> {
+        let _held = self.identity_key.lock().await;
+        for name in [KEY_NAME, FORMER_KEYS] {
+            if let Some(plain) = self.read_sealed(name).await? {
+                self.keep_sealed(name, &plain).await?;
             }
-            let key = tokio::task::spawn_blocking(|| KeyPair::generate(KeySize::Rsa2048)).await;
-            let key = key.map_err(Error::internal)?.map_err(Error::internal)?;
-            let sealed = self.vault.seal(KEY_NAME, key.as_der().map_err(Error::internal)?.as_ref())?;
-            self.store.set_server_key(KEY_NAME, sealed).await?;
-            self.store.flush().await.map(|()| key)
+        }
+        Ok(())
+    }
+
+    async fn former_identities(&self) -> Result<Vec<(Value, i64)>> {
+        let stored = self.read_sealed(FORMER_KEYS).await?.unwrap_or_default();
+        let all: Vec<(Value, i64)> = serde_json::from_slice(&stored).unwrap_or_default();
+        Ok(all.into_iter().filter(|(_, until)| *until >= Timestamp::now().as_second()).collect())
+    }
+
+    /// Made when it is first needed, and again if the sealing key is another: tokens are short-lived.
+    async fn identity_key(&self) -> Result<Arc<KeyPair>> {
+        let mut held = self.identity_key.lock().await;
+        if let Some(key) = &*held {
+            return Ok(key.clone());
+        }
+        let key = match self.read_sealed(KEY_NAME).await? {
+            Some(stored) => KeyPair::from_pkcs8(&stored).map_err(Error::internal)?.into(),
+            None => self.new_identity_key().await?,
         };
-        self.identity_key.get_or_try_init(load).await
+        Ok(held.insert(key).clone())
+    }
+
+    async fn new_identity_key(&self) -> Result<Arc<KeyPair>> {
+        let key = crate::blocking(|| KeyPair::generate(KeySize::Rsa2048)).await?.map_err(Error::internal)?;
+        let stored = key.as_der().map_err(Error::internal)?.as_ref().to_vec();
+        self.keep_sealed(KEY_NAME, &stored).await.map(|()| key.into())
+    }
+
+    async fn read_sealed(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.store.server_key(name).await?.and_then(|sealed| self.vault.open_stored(name, &sealed)))
+    }
+
+    async fn keep_sealed(&self, name: &str, plain: &[u8]) -> Result<()> {
+        self.store.set_server_key(name, self.vault.seal(name, plain)?).await?;
+        self.store.flush().await
     }
 }

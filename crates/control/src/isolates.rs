@@ -1,7 +1,7 @@
 //! An isolate is a sandbox like any other, for one call. This has how one is chosen, and how it ends.
 
 use stockade_api::{Code, CreateSandbox, Error, ExecRequest, Limit, Limits, Result, SandboxId, State, Tier};
-use stockade_store::{Change, SandboxRecord};
+use stockade_store::{Change, Ending, SandboxRecord};
 
 use crate::create::policy_of;
 use crate::lifecycle::to;
@@ -48,21 +48,37 @@ impl Control {
         Ok(record)
     }
 
-    /// For one whose call has ended. Nothing of it could outlast the server, so one write does for all the steps.
-    pub(crate) async fn delete_isolate(&self, caller: &Caller, id: &SandboxId) -> Result<()> {
+    /// Records how its call ended, and deletes it.
+    pub(crate) async fn end_isolate(
+        &self,
+        caller: &Caller,
+        id: &SandboxId,
+        mut call: Operation,
+        outcome: String,
+    ) -> Result<()> {
+        let ending = self.ending(&mut call, outcome).await;
+        let deleted = self.delete_isolate(caller, id, ending.clone()).await;
+        if !matches!(deleted, Ok(true)) {
+            self.record_ending(ending, call).await;
+        }
+        deleted.map(drop)
+    }
+
+    /// Nothing of it could outlast the server, so one write does for all the steps. Says whether it was still there.
+    async fn delete_isolate(&self, caller: &Caller, id: &SandboxId, call: Ending) -> Result<bool> {
         let _held = self.locks.hold(id).await;
         let record = self.store.sandbox(id.clone()).await?.filter(|it| it.state != State::Deleted);
-        let Some(record) = record else { return Ok(()) };
+        let Some(record) = record else { return Ok(false) };
         let mut operation = Operation::new(caller, "delete", "")?.on(id);
         let (intent, reading) = (self.declare(&mut operation).await?, self.last_reading(&record, State::Deleted).await);
         self.approvals.withdraw_all(id);
         self.worker.delete(id).await?;
         let change = Change { reading, ending: Some(operation.ending("ok")), ..to(State::Deleted, &record) };
-        if !self.store.record_deletion(record, intent, change).await? {
+        if !self.store.record_deletion(record, call, intent, change).await? {
             return Err(Error::internal(format_args!("sandbox {id} was changed by another server")));
         }
         self.observe(&operation, "ok");
-        Ok(())
+        Ok(true)
     }
 }
 

@@ -1,9 +1,14 @@
-use stockade_api::{ApiKey, Code, CreateKey, Error, IssuedKey, Key, Name, Page, Result, random_hex};
+use stockade_api::{ApiKey, Code, CreateKey, Error, IssuedKey, Key, Name, Page, Result, RotateKey, random_hex};
 
 use stockade_policy::Policy;
 
 use crate::operation::Operation;
-use crate::{Caller, Control, auth};
+use crate::{Caller, Control, auth, validate};
+
+/// The text is left out of the record and the error, in case it is the key itself.
+fn no_such_key() -> Error {
+    Error::new(Code::NotFound, "there is no key with that id", "`stockade key ls` shows the ids")
+}
 
 impl Control {
     pub async fn create_key(&self, caller: Caller, mut request: CreateKey) -> Result<IssuedKey> {
@@ -40,19 +45,34 @@ impl Control {
         Ok(Page { items: self.store.keys().await?, next: None })
     }
 
+    /// It keeps its id and all that it may do.
+    pub async fn rotate_key(&self, caller: Caller, id: String, request: RotateKey) -> Result<IssuedKey> {
+        caller.require_admin("manages keys")?;
+        let grace_s = request.grace_s.unwrap_or(0);
+        if grace_s > 0 {
+            validate::seconds("grace_s", grace_s as f64)?;
+        }
+        self.to_the_end(async move |control| {
+            control.require_key(&id).await?;
+            let operation = Operation::new(&caller, "rotate_key", &id)?.with(serde_json::json!({ "grace_s": grace_s }));
+            let (operation, key) = (control.begin(operation).await?, ApiKey::random()?);
+            let stored = control.store.rotate_key(id.clone(), auth::hash(&key), 1000 * grace_s as i64).await;
+            control.void_tickets(&id);
+            let details = control.conclude(operation, stored.and_then(|it| it.ok_or_else(no_such_key))).await?;
+            control.store.flush().await.map(|()| IssuedKey { key: key.reveal(), details })
+        })
+        .await
+    }
+
+    async fn require_key(&self, id: &str) -> Result<()> {
+        self.store.keys().await?.iter().any(|key| key.id == id).then_some(()).ok_or_else(no_such_key)
+    }
+
     /// The project's sandboxes stay.
     pub async fn delete_key(&self, caller: Caller, id: String) -> Result<()> {
         caller.require_admin("manages keys")?;
         self.to_the_end(async move |control| {
-            // The text is left out of the record and the error, in case it is the key itself.
-            let known = control.store.keys().await?.iter().any(|key| key.id == id);
-            if !known {
-                return Err(Error::new(
-                    Code::NotFound,
-                    "there is no key with that id",
-                    "`stockade key ls` shows the ids",
-                ));
-            }
+            control.require_key(&id).await?;
             let operation = control.begin(Operation::new(&caller, "delete_key", &id)?).await?;
             let deleted = control.store.delete_key(id).await;
             control.conclude(operation, deleted).await?;

@@ -7,6 +7,7 @@
 mod approvals;
 mod audit;
 mod auth;
+mod backup;
 mod budgets;
 mod commands;
 mod cost;
@@ -36,6 +37,7 @@ mod processes;
 mod promotion;
 mod reaper;
 mod reviews;
+mod rotation;
 mod sandboxes;
 mod secrets;
 mod sessions;
@@ -63,6 +65,7 @@ pub use leases::{Door, HeaderRule, Leased, Reach, Renewal, Sample, Terms, Visito
 pub use metrics::{AuditMetrics, BUCKETS_S, Metrics, Timing};
 pub use ports::{Pass, Token};
 pub use processes::{ProcessRef, as_text};
+pub use rotation::KeyFiles;
 pub use secrets::UnboundSecret;
 pub use sessions::SESSION_PREFIX;
 use stockade_api::{ApiKey, Error, Limits, LimitsRequest, Rates, Result};
@@ -71,6 +74,7 @@ use stockade_worker::Worker;
 pub use stockade_worker::files::{Change as DetailedChange, ChangeKind, Details, mode_text};
 pub use stockade_worker::{ByteStream, Connection, Content};
 pub use trace::Span;
+pub use vault::Vault;
 pub use volume_files::OpenVolume;
 pub use webhook::{Signature, WebhookKey};
 
@@ -89,6 +93,7 @@ pub struct Settings {
     pub approval_timeout: Duration,
     pub webhook_key: Option<WebhookKey>,
     pub issuer: Issuer,
+    pub key_files: Arc<dyn KeyFiles>,
     /// Past this for all images together, cached ones are removed.
     pub image_cache_bytes: u64,
     pub audit: AuditSettings,
@@ -128,7 +133,9 @@ pub struct Shared {
     /// Held while a secret is read and replaced.
     sealing: tokio::sync::Mutex<()>,
     vault: vault::Vault,
-    identity_key: tokio::sync::OnceCell<aws_lc_rs::rsa::KeyPair>,
+    /// Held while one of the server's keys is replaced.
+    rotating: tokio::sync::Mutex<()>,
+    identity_key: tokio::sync::Mutex<Option<Arc<aws_lc_rs::rsa::KeyPair>>>,
     approvals: approvals::Approvals,
     /// Each sandbox that is about to expire.
     warnings: tokio::sync::broadcast::Sender<stockade_api::Sandbox>,
@@ -166,7 +173,7 @@ impl Control {
         })?;
         let admin_hash = settings.admin_key.as_ref().map(auth::hash);
         let ((locks, pulling, naming, claims, giving, recent_visits, identity_key, approvals, policy_changes), vault) =
-            (Default::default(), vault::Vault::new(sealing_key)?);
+            (Default::default(), Vault::new(sealing_key));
         let audit = audit::Audit::open(&store, &settings.audit).await?;
         let control = Self(Arc::new(Shared {
             store,
@@ -190,12 +197,14 @@ impl Control {
             shared_identities: Default::default(),
             halting: Default::default(),
             sealing: Default::default(),
+            rotating: Default::default(),
             vault,
             identity_key,
             approvals,
             warnings: tokio::sync::broadcast::Sender::new(1024),
             policy_changes,
         }));
+        control.forget_former_keys().await?;
         control.reconcile().await?;
         control.keep_warm().await?;
         tokio::spawn(control.clone().reap());

@@ -4,11 +4,11 @@
 //! The store changes first and the worker second, so after a crash in between, reconciling finishes the job.
 
 use stockade_api::{Code, Error, OnIdle, Result, SandboxId, State};
-use stockade_store::{Change, SandboxRecord, now};
+use stockade_store::{Change, SandboxRecord, event, now};
 use stockade_worker::{Blueprint, Traffic};
 
 use crate::locks::Held;
-use crate::operation::Operation;
+use crate::operation::{Operation, facts};
 use crate::{Caller, Control};
 
 /// A warning comes a fifth of the time ahead, and no earlier than this.
@@ -48,6 +48,7 @@ pub fn to(state: State, record: &SandboxRecord) -> Change {
         failure: None,
         only_if_idle: false,
         ending: None,
+        next: None,
         reading: None,
     }
 }
@@ -193,6 +194,9 @@ impl Control {
         match (record.state, state) {
             (State::Stopped, State::Running) => self.wake(held, &record).await,
             (State::Paused, State::Running) => {
+                if !self.worker.has_machine(&record.id).await {
+                    record = self.note_versions(record).await?;
+                }
                 self.worker.set_paused(&record.id, false).await?;
                 let resumed = self.change(held, &record, to(state, &record)).await;
                 if resumed.is_err() {
@@ -214,6 +218,7 @@ impl Control {
     /// The worker goes first here, so that no request finds the sandbox `running` before it is.
     async fn wake(&self, held: &Held<'_>, record: &SandboxRecord) -> Result<SandboxRecord> {
         self.store.require_room_to_wake(record).await?;
+        let record = &self.note_versions(record.clone()).await?;
         // Beyond a budget it wakes only so that its files can be reached.
         let is_halted = self.note_budget(held, &mut record.clone()).await?.is_some();
         self.worker.start(&record.id, if is_halted { Default::default() } else { self.launch(record).await? }).await?;
@@ -223,6 +228,18 @@ impl Control {
             self.worker.stop(&record.id).await?;
         }
         woken
+    }
+
+    /// For one that is about to start, perhaps on a newer kernel than the last time.
+    async fn note_versions(&self, mut record: SandboxRecord) -> Result<SandboxRecord> {
+        let versions = self.worker.check_tier(record.settings.tier).await?.versions;
+        if versions != record.settings.versions {
+            let facts = facts(serde_json::json!({ "versions": versions }));
+            self.store.add_event(event("versions", &record.project, "system", Some(&record.id), facts)).await?;
+            record.settings.versions = versions;
+            self.store.set_settings(record.id.clone(), &record.settings).await?;
+        }
+        Ok(record)
     }
 
     /// Whether the timers must keep this sandbox's files, because its workspace holds work that nobody has taken.

@@ -216,7 +216,8 @@ impl Control {
     pub(crate) async fn declare(&self, operation: &mut Operation) -> Result<Intent> {
         // Making less happen is how an operator gets out of trouble.
         if operation.intent.actor != "system"
-            && !["delete", "stop", "pause", "deny", "delete_key", "delete_secret"].contains(&operation.intent.kind)
+            && !["delete", "stop", "pause", "deny", "delete_key", "rotate_key", "delete_secret"]
+                .contains(&operation.intent.kind)
         {
             self.audit.require_sound()?;
         }
@@ -231,13 +232,21 @@ impl Control {
 
     /// The act is done, so a failure to record it does not fail the request. The intent stays, without an outcome.
     pub(crate) async fn finish(&self, mut operation: Operation, outcome: String) {
-        self.observe(&operation, &outcome);
-        if self.redact(&mut operation).await.is_err() {
+        let ending = self.ending(&mut operation, outcome).await;
+        self.record_ending(ending, operation).await;
+    }
+
+    /// Gives what the store is to write of its end.
+    pub(crate) async fn ending(&self, operation: &mut Operation, outcome: String) -> Ending {
+        self.observe(operation, &outcome);
+        if self.redact(operation).await.is_err() {
             operation.intent.facts.clear();
         }
-        if let Err(error) =
-            self.store.finish(operation.ending(outcome), operation.intent.sandbox.filter(|_| operation.is_use)).await
-        {
+        operation.ending(outcome)
+    }
+
+    pub(crate) async fn record_ending(&self, ending: Ending, operation: Operation) {
+        if let Err(error) = self.store.finish(ending, operation.intent.sandbox.filter(|_| operation.is_use)).await {
             tracing::error!(%error, "cannot record an outcome");
         }
     }

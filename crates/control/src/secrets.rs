@@ -121,7 +121,7 @@ impl Control {
             let (_turn, updated_at) = (control.sealing.lock().await, crate::time_now());
             let old = control.store.secret(caller.project.clone(), name.clone()).await?;
             let is_sound = |old: &SecretRecord| {
-                control.vault.open(&context(&caller.project, &name, &old.binding), &old.sealed).is_some()
+                control.vault.open_stored(&context(&caller.project, &name, &old.binding), &old.sealed).is_some()
             };
             let (old_binding, notes) = old.filter(is_sound).map(|old| (old.binding, old.notes)).unzip();
             let (binding, notes) =
@@ -164,6 +164,17 @@ impl Control {
         .await
     }
 
+    pub(crate) async fn reseal_secrets(&self) -> Result<()> {
+        for (project, secret) in self.store.all_secrets().await? {
+            if let Some(sealed) =
+                self.vault.reseal(&context(&project, &secret.name, &secret.binding), &secret.sealed)?
+            {
+                self.store.reseal_secret(project, secret, sealed).await?;
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) async fn binding(&self, project: &Name, name: &Name) -> Result<Binding> {
         Ok(self.store.secret(project.clone(), name.clone()).await?.ok_or_else(|| not_found(name))?.binding)
     }
@@ -173,7 +184,7 @@ impl Control {
         project: &Name,
         SecretRecord { name, binding, sealed, .. }: &SecretRecord,
     ) -> Option<String> {
-        String::from_utf8(self.vault.open(&context(project, name, binding), sealed)?).ok()
+        String::from_utf8(self.vault.open_stored(&context(project, name, binding), sealed)?).ok()
     }
 
     pub(crate) async fn credential(&self, project: &Name, name: &Name) -> Result<Option<Credential>> {

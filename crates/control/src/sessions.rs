@@ -48,17 +48,21 @@ impl Control {
         Ok(DashboardSession { token, project, actor, may_approve, expires_at })
     }
 
-    /// A session ends with its key. The front door must keep it to what the dashboard does.
+    /// A session ends when its key is revoked or rotated. The front door must keep it to what the dashboard does.
     pub async fn authenticate_session(&self, token: &str) -> Result<Caller> {
         let sealed = token.strip_prefix(SESSION_PREFIX).and_then(|it| self.vault.open(&self.session_context(), it));
         let text = sealed.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
-        match text.split_once(' ').filter(|(_, until)| until.parse().is_ok_and(|it: Timestamp| it > time_now())) {
-            Some(("admin", _)) => Ok(Caller::admin()),
-            Some((id, _)) => {
-                self.store.keys().await?.into_iter().find(|key| key.id == id).map(Caller::of_key).ok_or_else(refusal)
-            }
-            None => Err(refusal()),
+        let (actor, until) = text.split_once(' ').unwrap_or_default();
+        let until = until.parse().ok().filter(|it: &Timestamp| *it > time_now()).ok_or_else(refusal)?;
+        if actor == "admin" {
+            return Ok(Caller::admin());
         }
+        let began = (until - SESSION_LASTS).as_millisecond();
+        self.store.key_as_of(actor.into(), began).await?.map(Caller::of_key).ok_or_else(refusal)
+    }
+
+    pub(crate) fn void_tickets(&self, key: &str) {
+        self.tickets.0.lock().retain(|_, (actor, _)| actor != key);
     }
 
     fn session_context(&self) -> String {

@@ -100,13 +100,13 @@ impl Control {
         read.await.map(|()| outcome)
     }
 
-    /// Without a result, the command was abandoned.
-    pub(crate) async fn finish_command(
+    /// Also gives its outcome. Without a result, the command was abandoned.
+    pub(crate) async fn with_testimony(
         &self,
         mut operation: Operation,
         witness: Witness,
         result: Option<&Result<Outcome>>,
-    ) {
+    ) -> (Operation, String) {
         let Witness { cpu_ns, has_started, process, outputs: [stdout, stderr], results, collected, skipped_bytes } =
             witness;
         if let Some(id) = operation.intent.sandbox.as_ref().filter(|_| has_started) {
@@ -125,7 +125,7 @@ impl Control {
             Some(failed @ Err(error)) => (outcome_of(failed), json!({ "error": error.message })),
             None => ("abandoned".into(), Value::Null),
         };
-        self.finish(operation.with(facts), outcome).await;
+        (operation.with(facts), outcome)
     }
 
     /// Records the end of a command that no request waits for, as an operation of its own.
@@ -140,7 +140,8 @@ impl Control {
         let (control, operation) = (self.clone(), self.begin(operation).await?);
         tokio::spawn(async move {
             let result = control.see_the_rest(&id, process, &mut witness).await;
-            control.finish_command(operation, witness, Some(&result)).await;
+            let (operation, outcome) = control.with_testimony(operation, witness, Some(&result)).await;
+            control.finish(operation, outcome).await;
         });
         Ok(())
     }

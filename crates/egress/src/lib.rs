@@ -58,11 +58,10 @@ const TURN: Duration = Duration::from_millis(50);
 /// For all the rest, so that the server keeps descriptors for its other work.
 static ALL_CONNECTIONS: Semaphore = Semaphore::const_new(4096);
 
-/// What all sandboxes of a host share.
-#[derive(Clone)]
+/// What a sandbox has from its host.
 pub struct Surroundings {
     pub outside: Arc<Outside>,
-    pub authority: Arc<Authority>,
+    pub authority: Mutex<Arc<Authority>>,
     pub overseer: Arc<dyn Overseer>,
 }
 
@@ -119,6 +118,11 @@ impl Egress {
         tasks.spawn(dns::serve(UdpSocket::from_std(dns)?, self.clone()));
         tasks.spawn(accept(TcpListener::from_std(tcp)?, self.clone()));
         Ok(Gateway { _tasks: tasks })
+    }
+
+    /// For a sandbox that trusts another one than it did.
+    pub fn set_authority(&self, authority: Arc<Authority>) {
+        *self.around.authority.lock() = authority;
     }
 
     /// Also cuts the connections that these would not have allowed.

@@ -12,11 +12,12 @@ const END: &str = "-----END PUBLIC KEY-----";
 
 pub struct Signer {
     pair: Ed25519KeyPair,
-    public: PublicKey,
+    public: PublicKeys,
 }
 
+/// The one that signs now, and then those that did before.
 #[derive(Clone)]
-pub struct PublicKey(Vec<u8>);
+pub struct PublicKeys(Vec<Vec<u8>>);
 
 fn framed(kind: &str, payload: &[u8]) -> Vec<u8> {
     [format!("DSSEv1 {} {kind} {} ", kind.len(), payload.len()).as_bytes(), payload].concat()
@@ -25,10 +26,10 @@ fn framed(kind: &str, payload: &[u8]) -> Vec<u8> {
 impl Signer {
     pub fn new(seed: &[u8; 32]) -> Result<Self> {
         let pair = Ed25519KeyPair::from_seed_unchecked(seed).map_err(Error::internal)?;
-        Ok(Self { public: PublicKey(pair.public_key().as_ref().into()), pair })
+        Ok(Self { public: PublicKeys(vec![pair.public_key().as_ref().into()]), pair })
     }
 
-    pub fn public(&self) -> &PublicKey {
+    pub fn public(&self) -> &PublicKeys {
         &self.public
     }
 
@@ -38,23 +39,46 @@ impl Signer {
     }
 }
 
-impl PublicKey {
+fn id_of(key: &[u8]) -> String {
+    hex::encode(&Sha256::digest(key)[..8])
+}
+
+impl PublicKeys {
     pub fn from_pem(text: &str) -> Option<Self> {
-        let info =
-            base64_simd::forgiving_decode_to_vec(text.split_once(BEGIN)?.1.split_once(END)?.0.as_bytes()).ok()?;
-        info.strip_prefix(&KEY_INFO).filter(|key| key.len() == 32).map(|key| Self(key.into()))
+        let read = |block: &str| {
+            let info = base64_simd::forgiving_decode_to_vec(block.split_once(END)?.0.as_bytes()).ok()?;
+            info.strip_prefix(&KEY_INFO).filter(|key| key.len() == 32).map(Vec::from)
+        };
+        text.split(BEGIN).skip(1).map(read).collect::<Option<Vec<_>>>().filter(|keys| !keys.is_empty()).map(Self)
     }
 
     pub fn to_pem(&self) -> String {
-        format!("{BEGIN}\n{}\n{END}\n", STANDARD.encode_to_string([&KEY_INFO[..], &self.0].concat()))
+        let block =
+            |key: &Vec<u8>| format!("{BEGIN}\n{}\n{END}\n", STANDARD.encode_to_string([&KEY_INFO[..], key].concat()));
+        self.0.iter().map(block).collect()
     }
 
+    pub fn followed_by(mut self, earlier: Option<Self>) -> Self {
+        let earlier: Vec<_> = earlier.into_iter().flat_map(|it| it.0).filter(|key| !self.0.contains(key)).collect();
+        self.0.extend(earlier);
+        self
+    }
+
+    /// Of the first.
     pub fn id(&self) -> String {
-        hex::encode(&Sha256::digest(&self.0)[..8])
+        self.0.first().map(|key| id_of(key)).unwrap_or_default()
     }
 
-    pub(crate) fn has_signed(&self, kind: &str, payload: &[u8], signature: &[u8]) -> bool {
-        let verify = |raw: Vec<u8>| UnparsedPublicKey::new(&ED25519, &self.0).verify(&framed(kind, payload), &raw);
-        STANDARD.decode_to_vec(signature).is_ok_and(|raw| verify(raw).is_ok())
+    pub(crate) fn has(&self, id: &str) -> bool {
+        self.0.iter().any(|key| id_of(key) == id)
+    }
+
+    /// The id of the one that made the signature.
+    pub(crate) fn signer_of(&self, kind: &str, payload: &[u8], signature: &[u8]) -> Option<String> {
+        let (raw, signed) = (STANDARD.decode_to_vec(signature).ok()?, framed(kind, payload));
+        self.0
+            .iter()
+            .find(|key| UnparsedPublicKey::new(&ED25519, key).verify(&signed, &raw).is_ok())
+            .map(|key| id_of(key))
     }
 }

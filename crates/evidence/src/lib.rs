@@ -13,7 +13,7 @@ mod verify;
 
 pub use chain::{Chain, Head, record_seq};
 pub use digest::{Fingerprint, fingerprint};
-pub use keys::{PublicKey, Signer};
+pub use keys::{PublicKeys, Signer};
 pub use log::Log;
 pub use reader::{Extent, Reader};
 pub use redact::{names_a_secret, redact};

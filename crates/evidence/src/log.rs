@@ -50,6 +50,11 @@ impl Log {
         Ok(log)
     }
 
+    /// For the seals from now on.
+    pub fn set_signer(&mut self, signer: Arc<Signer>) {
+        self.signer = signer;
+    }
+
     pub fn head(&self) -> &Head {
         &self.head
     }

@@ -53,6 +53,15 @@ impl Extent {
         Ok(Reader { extent: self.clone(), files: files.into(), file: None, after: None, line: Vec::new() })
     }
 
+    /// Each with its name. The newest may grow.
+    pub fn open_files(&self) -> io::Result<Vec<(String, File)>> {
+        let open = |after| {
+            let path = path_of(&self.dir, after);
+            Ok((path.file_name().unwrap_or_default().to_string_lossy().into(), File::open(&path)?))
+        };
+        files(&self.dir)?.into_iter().map(open).collect()
+    }
+
     /// From the record after this one.
     pub fn read_after(&self, after: u64) -> io::Result<Reader> {
         Ok(Reader { after: Some(after), ..self.read_files_from(after)? })

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use stockade_api::{AuditRecord, Receipt, ReceiptSignature, SandboxId};
 
-use crate::{Fingerprint, PublicKey, Signer};
+use crate::{Fingerprint, PublicKeys, Signer};
 
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
@@ -154,15 +154,21 @@ pub fn sign(signer: &Signer, subjects: Vec<Value>, predicate: Value) -> Receipt 
 }
 
 /// Gives the statement.
-pub fn verify(receipt: &Receipt, key: &PublicKey) -> Result<Value, String> {
+pub fn verify(receipt: &Receipt, key: &PublicKeys) -> Result<Value, String> {
     let payload = STANDARD.decode_to_vec(&receipt.payload).map_err(|_| "its payload is not base64")?;
-    if !receipt.signatures.iter().any(|it| key.has_signed(&receipt.payload_type, &payload, it.sig.as_bytes())) {
-        return Err(match receipt.signatures.iter().any(|it| it.keyid == key.id()) {
+    let Some(signer) =
+        receipt.signatures.iter().find_map(|it| key.signer_of(&receipt.payload_type, &payload, it.sig.as_bytes()))
+    else {
+        return Err(match receipt.signatures.iter().any(|it| key.has(&it.keyid)) {
             true => "it was edited: its signature does not hold".into(),
             false => format!("it has no signature by the key given, {}", key.id()),
         });
-    }
+    };
     let statement: Value = serde_json::from_slice(&payload).unwrap_or_default();
+    // A former key must not pass for the present one.
+    if statement["predicate"]["server"]["key"].as_str().is_some_and(|named| named != signer) {
+        return Err(format!("it was signed by the key {signer}, and names another"));
+    }
     let is_known = receipt.payload_type == PAYLOAD_TYPE && statement["predicateType"] == PREDICATE_TYPE;
     is_known.then_some(statement).ok_or("it is no receipt, or has a newer format".into())
 }

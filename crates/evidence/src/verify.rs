@@ -5,7 +5,7 @@ use std::io::{BufRead, Read};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::PublicKey;
+use crate::PublicKeys;
 use crate::chain::{MAX_LINE, Place, SEAL_TYPE, Seal, VERSION, link, record_seq, split_record, split_seal};
 
 /// So far ahead, a record that is not in its place is told from one that is gone.
@@ -24,19 +24,21 @@ pub struct Verified {
 
 /// Takes an export, a rotated file, or several that follow one another.
 pub struct Verifier<'a> {
-    key: &'a PublicKey,
+    key: &'a PublicKeys,
     /// The `seq` of the first start, and of the last.
     starts: Option<(u64, u64)>,
     seq: u64,
     hash: Vec<u8>,
     /// The `seq` of the last seal.
     signed: u64,
+    /// The id of the key that made it.
+    signer: String,
     ended_at: Option<Timestamp>,
 }
 
 impl<'a> Verifier<'a> {
-    pub fn new(key: &'a PublicKey) -> Self {
-        Self { key, starts: None, seq: 0, hash: Vec::new(), signed: 0, ended_at: None }
+    pub fn new(key: &'a PublicKeys) -> Self {
+        Self { key, starts: None, seq: 0, hash: Vec::new(), signed: 0, signer: String::new(), ended_at: None }
     }
 
     /// The `seq` and hash of the last record, which are proved only as far as a seal has followed.
@@ -76,15 +78,16 @@ impl<'a> Verifier<'a> {
     fn take_seal(&mut self, payload: &[u8], signature: &[u8]) -> Result<(), String> {
         let name = self.starts.map_or("the first seal".into(), |_| format!("the seal after record {}", self.seq));
         let (seal, own) = (serde_json::from_slice::<Seal>(payload), self.key.id());
-        if !self.key.has_signed(SEAL_TYPE, payload, signature) {
-            return Err(match seal.ok().filter(|seal| seal.key != own) {
+        let Some(signer) = self.key.signer_of(SEAL_TYPE, payload, signature) else {
+            return Err(match seal.ok().filter(|seal| !self.key.has(&seal.key)) {
                 Some(seal) => format!(
                     "{name} names the key {:.16}, and the key given is {own}",
                     seal.key.escape_debug().to_string()
                 ),
                 None => format!("{name} was edited: its signature does not hold"),
             });
-        }
+        };
+        self.signer = signer;
         let seal =
             seal.ok().filter(|seal| seal.version == VERSION).ok_or("the log has a newer format; upgrade Stockade")?;
         match (seal.place, self.starts, self.ended_at) {
@@ -119,7 +122,7 @@ impl<'a> Verifier<'a> {
             .ended_at
             .ok_or_else(|| format!("the file is cut off after record {}: it has no signed end", self.seq))?;
         let head = String::from_utf8_lossy(&self.hash).into();
-        Ok(Verified { count: self.seq - after, after, last: self.seq, head, signed_at, key: self.key.id() })
+        Ok(Verified { count: self.seq - after, after, last: self.seq, head, signed_at, key: self.signer })
     }
 }
 
@@ -134,7 +137,7 @@ fn next_line<'a>(file: &mut impl BufRead, line: &'a mut Vec<u8>) -> Result<Optio
     Ok((count > 0).then(|| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii()))
 }
 
-pub fn verify(mut file: impl BufRead, key: &PublicKey) -> Result<Verified, String> {
+pub fn verify(mut file: impl BufRead, key: &PublicKeys) -> Result<Verified, String> {
     let (mut verifier, mut buffer, mut number) = (Verifier::new(key), Vec::new(), 0u64);
     while let Some(line) = next_line(&mut file, &mut buffer)? {
         number += 1;

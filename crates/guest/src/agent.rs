@@ -55,6 +55,7 @@ impl Agent {
     }
 
     pub fn run(mut self) -> io::Result<()> {
+        self.table.fork_ahead();
         loop {
             for source in self.wait()? {
                 match source {
@@ -257,6 +258,7 @@ impl Agent {
     fn resume(&mut self, out: &mut Vec<u8>) {
         let Some(pause) = self.pause.take() else { return };
         self.table.postpone(pause.began.elapsed());
+        self.table.distrust_spare();
         let (frames, mut used) = (pause.end(), 0);
         while let Ok(Some(frame)) = Frame::parse(&frames[used..], MAX_FROM_HOST) {
             used += frame.encoded_len();

@@ -9,7 +9,7 @@ use std::io::{self, IoSlice, IoSliceMut, Seek, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, Mode, memfd_create};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
@@ -20,7 +20,9 @@ use crate::child::{self, ChildPipes, Report, Task, start_failure};
 use crate::marks;
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
-/// A job is the three standard streams, the pipe for reports, and a file that holds the task.
+/// A longer task may not fit the socket's buffer, and the agent must never wait on a keeper.
+const LONGEST_IN_MESSAGE: usize = 16 * 1024;
+/// A job is the three standard streams, the pipe for reports, and a file that holds the task if the message does not.
 const JOB_SPACE: usize = rustix::cmsg_space!(ScmRights(5));
 
 /// Once this is dropped, the keeper ends as soon as it has no child.
@@ -41,23 +43,28 @@ impl Keeper {
 
     /// Has it run `task`. It must have no child.
     pub fn assign(&self, task: &Task, pipes: &ChildPipes) -> io::Result<()> {
-        // A task may be larger than a socket's buffer, and the agent must never wait on a keeper.
-        let mut file = File::from(memfd_create("task", MemfdFlags::CLOEXEC)?);
-        file.write_all(&serde_json::to_vec(task)?).and_then(|()| file.rewind())?;
-        let [stdin, stdout, stderr] = &pipes.stdio;
-        let fds = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd(), pipes.reports.as_fd(), file.as_fd()];
+        let text = serde_json::to_vec(task)?;
+        let file = (text.len() > LONGEST_IN_MESSAGE).then(|| file_of(&text)).transpose()?;
+        let fds: Vec<_> = pipes.stdio.iter().chain([&pipes.reports]).chain(&file).map(AsFd::as_fd).collect();
         let mut space = [MaybeUninit::uninit(); JOB_SPACE];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&fds));
         rustix::net::sendmsg(
             &self.jobs,
-            &[IoSlice::new(&[0])],
+            &[IoSlice::new(if file.is_some() { &[0] } else { &text })],
             &mut control,
             SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
         )?;
         // The workload may have stopped it.
         Ok(kill_process(self.pid, Signal::CONT)?)
     }
+}
+
+fn file_of(text: &[u8]) -> io::Result<OwnedFd> {
+    let mut file = File::from(memfd_create("task", MemfdFlags::CLOEXEC)?);
+    // gVisor lets any user open another's descriptors in /proc, as far as their modes allow.
+    rustix::fs::fchmod(&file, Mode::RUSR)?;
+    file.write_all(text).and_then(|()| file.rewind()).map(|()| file.into())
 }
 
 fn serve(jobs: &OwnedFd, entry: &CgroupEntry) -> ! {
@@ -77,12 +84,17 @@ fn serve(jobs: &OwnedFd, entry: &CgroupEntry) -> ! {
 fn next_job(jobs: &OwnedFd) -> Option<(Task, ChildPipes)> {
     let mut space = [MaybeUninit::uninit(); JOB_SPACE];
     let mut control = RecvAncillaryBuffer::new(&mut space);
+    let mut text = [0; LONGEST_IN_MESSAGE];
     let receive =
-        || rustix::net::recvmsg(jobs, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC);
-    rustix::io::retry_on_intr(receive).ok()?;
-    let RecvAncillaryMessage::ScmRights(fds) = control.drain().next()? else { return None };
-    let [stdin, stdout, stderr, reports, task] = fds.collect::<Vec<_>>().try_into().ok()?;
-    let task = serde_json::from_str(&io::read_to_string(File::from(task)).ok()?).ok()?;
+        || rustix::net::recvmsg(jobs, &mut [IoSliceMut::new(&mut text)], &mut control, RecvFlags::CMSG_CLOEXEC);
+    let length = rustix::io::retry_on_intr(receive).ok()?.bytes;
+    let RecvAncillaryMessage::ScmRights(mut fds) = control.drain().next()? else { return None };
+    let [stdin, stdout, stderr, reports] = fds.by_ref().take(4).collect::<Vec<_>>().try_into().ok()?;
+    let task = match fds.next() {
+        Some(file) => serde_json::from_str(&io::read_to_string(File::from(file)).ok()?),
+        None => serde_json::from_slice(text.get(..length)?),
+    }
+    .ok()?;
     Some((task, ChildPipes { stdio: [stdin, stdout, stderr], reports }))
 }
 

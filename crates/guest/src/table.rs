@@ -131,6 +131,16 @@ impl Table {
         Ok(self.next_key)
     }
 
+    /// On gVisor a fork takes ten milliseconds, so the first is made while no command waits for it.
+    pub fn fork_ahead(&mut self) {
+        self.spare_keeper = crate::is_on_gvisor().then(|| Keeper::start(&self.boot.entry).ok()).flatten();
+    }
+
+    /// On gVisor a keeper that waits for a job may not outlast a checkpoint.
+    pub fn distrust_spare(&mut self) {
+        self.spare_keeper.take_if(|_| crate::is_on_gvisor());
+    }
+
     pub fn begin_call(&mut self, key: Key, mark: String, timeout_ms: Option<u64>) -> Result<(), Failure> {
         let Some(process) = self.get_mut(key) else { return Ok(()) };
         process.running()?;
@@ -193,8 +203,7 @@ impl Table {
                 Report::Failed(failure) => return process.finish(Event::Failed(failure), &mut self.buffer),
                 Report::Ended { exit, is_free } => {
                     if let Some(keeper) = process.reusable.take().filter(|_| is_free) {
-                        // On gVisor one that waits for a job may not outlast a checkpoint.
-                        (process.keeper, self.spare_keeper) = (None, (!crate::is_on_gvisor()).then_some(keeper));
+                        (process.keeper, self.spare_keeper) = (None, Some(keeper));
                     }
                     if !is_free && process.timed_out {
                         self.kill(key);

@@ -8,32 +8,32 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, RenameFlags, Timespec, Timestamps, XattrFlags, openat};
-use rustix::io::Errno;
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, RenameFlags, openat};
 
 use crate::disk::copy_sparse;
 use crate::remove_tree;
+use crate::traits::Traits;
 
-const MAX_DEPTH: usize = 400;
+pub(crate) const MAX_DEPTH: usize = 400;
 
 /// An entry that stays the same whatever happens to its name.
-struct Held(OwnedFd, Metadata);
+pub(crate) struct Held(pub OwnedFd, pub Metadata);
 
 impl Held {
-    fn of(folder: impl std::os::fd::AsFd, name: impl rustix::path::Arg) -> io::Result<Self> {
+    pub fn of(folder: impl std::os::fd::AsFd, name: impl rustix::path::Arg) -> io::Result<Self> {
         let file = File::from(openat(folder, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?);
         let metadata = file.metadata()?;
         Ok(Self(file.into(), metadata))
     }
 
-    fn path(&self) -> PathBuf {
+    pub fn path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
 
-    fn each_child(&self, depth: usize, mut visit: impl FnMut(&CStr, Self) -> io::Result<()>) -> io::Result<()> {
+    pub fn each_child(&self, depth: usize, mut visit: impl FnMut(&CStr, Self) -> io::Result<()>) -> io::Result<()> {
         if depth > MAX_DEPTH {
             return Err(io::Error::other(format!("its folders nest more than {MAX_DEPTH} deep")));
         }
@@ -111,32 +111,6 @@ impl Copier<'_> {
             }
             _ => rustix::fs::mknodat(&folder.0, name, kind, Mode::empty(), from.1.rdev())?,
         }
-        // A change of owner clears setuid bits and capabilities, so it comes first.
-        std::os::unix::fs::lchown(&to, Some(from.1.uid()), Some(from.1.gid()))?;
-        if kind != FileType::Symlink {
-            fs::set_permissions(&to, fs::Permissions::from_mode(from.1.mode() & 0o7777))?;
-            copy_attributes(&from.path(), &to)?;
-        }
-        let time = Timespec { tv_sec: from.1.mtime(), tv_nsec: from.1.mtime_nsec() };
-        let times = Timestamps { last_access: time, last_modification: time };
-        Ok(rustix::fs::utimensat(&folder.0, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+        Traits::of(from)?.give_to(folder, name)
     }
-}
-
-fn copy_attributes(from: &Path, to: &Path) -> io::Result<()> {
-    let mut names = Vec::with_capacity(64 * 1024);
-    match rustix::fs::listxattr(from, rustix::buffer::spare_capacity(&mut names)) {
-        Err(Errno::NOTSUP) => return Ok(()),
-        listed => listed?,
-    };
-    for name in names.split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
-        let mut value = vec![0; 64 * 1024];
-        let length = rustix::fs::getxattr(from, name, &mut value[..])?;
-        match rustix::fs::setxattr(to, name, &value[..length], XattrFlags::empty()) {
-            // A security module's labels are its own to give.
-            Err(Errno::PERM | Errno::ACCESS) if name.starts_with(b"security.") => {}
-            set => set?,
-        }
-    }
-    Ok(())
 }

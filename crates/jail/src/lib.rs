@@ -19,7 +19,9 @@ mod protect;
 mod rootfs;
 mod seccomp;
 mod spawn;
+mod traits;
 mod tree;
+pub mod tree_stream;
 pub mod users;
 
 pub use additions::Additions;

@@ -9,15 +9,15 @@ mod tunnel;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use container::{Check, Container, Verdict, diagnose, mend};
 pub use nest::diagnose_tiers;
-pub use nest::{Kernel, KernelFiles, install, memory};
+pub use nest::{Boundary, Kernel, KernelFiles, install, memory};
 pub use stockade_jail::cgroup::{Caps, Counters};
 pub use stockade_jail::network::{GATEWAY, Sockets};
 pub use stockade_jail::{Additions, Overlay, Protected, Top, View, Visited, Volume};
-pub use stockade_jail::{SPAWNER_ARGUMENT, leave_caller, remove_tree, spawner_main};
+pub use stockade_jail::{SPAWNER_ARGUMENT, leave_caller, remove_tree, spawner_main, tree_stream};
 pub use tunnel::Tunnel;
 
 /// The [`Overlay`] that holds a sandbox's workspace.
@@ -65,7 +65,8 @@ pub struct Capabilities {
 }
 
 /// The host ids that a sandbox's users get.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Ids {
     OwnRange,
     Subordinate,
@@ -78,8 +79,8 @@ pub enum Ids {
 pub trait Runtime: Disks {
     fn capabilities(&self) -> Capabilities;
 
-    /// Says whether it would be emulated. The error says what is missing, and what would mend that.
-    fn check(&self, kernel: Kernel) -> Result<bool, Check>;
+    /// The error says what is missing, and what would mend that.
+    fn check(&self, kernel: Kernel) -> Result<Boundary, Check>;
 
     /// Starts a sandbox, on the disk in `dir` if there is one, and from the [`memory`] there if that fits. After a failure, call `stop` or `remove`.
     fn start(&self, dir: &Path, spec: &Spec) -> io::Result<Box<dyn Machine>>;
@@ -123,6 +124,12 @@ pub trait Disks: Send + Sync {
 
     fn create_volume(&self, dir: &Path, mib: u64) -> io::Result<()>;
 
+    /// Like [`Self::copy_disk`]. Writes to it wait meanwhile, if the server is root.
+    fn copy_volume(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// The file or folder that the disk is, or would be.
+    fn disk_path(&self, dir: &Path, is_volume: bool) -> io::Result<PathBuf>;
+
     /// Whether anything was written to the workspace, as seen from outside the guest.
     fn workspace_changed(&self, dir: &Path) -> io::Result<bool>;
 
@@ -132,7 +139,7 @@ pub trait Disks: Send + Sync {
     /// Like [`Runtime::visit`], in an overlay of a sandbox that has never started. Its disk is made if need be.
     fn write_disk(&self, dir: &Path, mib: u64, overlay: &Overlay, task: String, pipe: OwnedFd) -> io::Result<String>;
 
-    /// Removes what an earlier server left of disks whose folders are gone.
+    /// Removes what an earlier server left of disks whose folders are gone, and thaws volumes.
     fn sweep_disks(&self) -> io::Result<()>;
 }
 

@@ -65,6 +65,8 @@ pub struct Config {
     #[serde(deserialize_with = "duration")]
     pub linger: Duration,
     #[serde(deserialize_with = "duration")]
+    pub drain: Duration,
+    #[serde(deserialize_with = "duration")]
     pub keep_operations: Duration,
     pub log_format: LogFormat,
     #[serde(deserialize_with = "level")]
@@ -221,6 +223,7 @@ impl Default for Config {
             headroom_mib: 256,
             idle: Duration::from_secs(15 * 60),
             linger: Duration::from_secs(30),
+            drain: Duration::from_secs(10),
             keep_operations: Duration::from_secs(7 * 24 * 3600),
             log_format: if std::io::stderr().is_terminal() { LogFormat::Text } else { LogFormat::Json },
             log_level: Level::INFO,

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use stockade_api::{Code, Error, LOCAL_SOCKET, ON_DEMAND_MARK, Result};
+use stockade_store::DATABASE;
 use tokio::net::UnixListener;
 
 /// Holds the pid of the server that has it locked.
 const LOCK: &str = "run/server.lock";
-const DATABASE: &str = "stockade.db";
+
 /// The server removes from these whatever its database does not list.
 const SWEPT: [&str; 4] = ["images", "sandboxes", "templates", "workspaces"];
 

@@ -14,6 +14,7 @@ mod outside;
 mod port;
 mod preview;
 mod rest;
+mod restore;
 mod telemetry;
 mod webhook;
 
@@ -31,9 +32,10 @@ pub use outside::is_network_variable;
 use port::Port;
 pub use preview::Domain;
 use preview::Previews;
+pub use restore::restore;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stockade_api::{ApiKey, Code, Error, Result};
-use stockade_control::{AuditSettings, Control, Issuer};
+use stockade_control::{AuditSettings, Control, Issuer, Vault};
 use stockade_store::Store;
 use stockade_worker::LocalWorker;
 pub use stockade_worker::{
@@ -127,7 +129,12 @@ pub async fn serve(options: Options) -> Result<()> {
         Ok(())
     };
     let served = served.await;
-    connections.close().await;
+    tokio::select! {
+    () = connections.drain() => {}
+    () = tokio::time::sleep(config.drain) => tracing::warn!(open = connections.open(), "cutting connections"),
+    _ = terminate.recv() => {}
+    _ = interrupt.recv() => {}
+    }
     control.shut_down().await;
     let _ = tokio::time::timeout(LAST_WORDS, outgoing.flush()).await;
     tracing::info!("stopped");
@@ -181,7 +188,9 @@ async fn start_control(
         (Arc::new(outside::configure(config, options)?), Webhook::configure(&config.webhook, "webhook")?);
     let audit_webhook = Webhook::configure(&config.audit.webhook, "audit.webhook")?;
     let (telemetry, spans) = Telemetry::start(&config.telemetry, outside.clone())?.unzip();
-    let (store, sealing_key) = (Store::open(data_dir)?, keys::sealing_key(data_dir, config.sealing_key.as_deref())?);
+    let (store, keys) = (Store::open(data_dir)?, keys::Keys::new(data_dir, config));
+    let sealing_key = keys.sealing()?;
+    let vault = Vault::new(&sealing_key);
     let worker = stockade_worker::Settings {
         pool: options.pool.unwrap_or(config.pool).min(config.max_sandboxes),
         pool_limits: config.limits,
@@ -196,7 +205,7 @@ async fn start_control(
             devices: config.gpus.devices.clone(),
             spec_dirs: config.gpus.spec_dirs.clone(),
         },
-        authority: keys::authority(data_dir)?,
+        authority: keys.authority(&vault)?,
         allows_emulation: options.allow_emulation || config.allow_emulation,
     };
     let settings = stockade_control::Settings {
@@ -213,9 +222,10 @@ async fn start_control(
         image_cache_bytes: config.images.cache_bytes,
         audit: AuditSettings {
             dir: data_dir.join("audit"),
-            signing_key: keys::signing_key(data_dir, config.audit.signing_key.as_deref())?,
+            signing_key: keys.signing(&vault)?,
             rotate_at: config.audit.rotate_at,
         },
+        key_files: Arc::new(keys),
         rates: config.rates.clone(),
         spans,
     };

@@ -30,8 +30,6 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a client that is still sending may take to notice a refusal.
 const LINGER: Duration = Duration::from_secs(10);
-/// How long requests in hand get at shutdown.
-const GRACE: Duration = Duration::from_secs(2);
 
 /// What the kernel says of a request's sender.
 #[derive(Clone, Copy)]
@@ -99,10 +97,11 @@ impl Connections {
         }
     }
 
-    pub async fn close(&self) {
+    /// Takes no more requests, and waits for those in hand.
+    pub async fn drain(&self) {
         self.doors.closing.cancel();
         self.tasks.close();
-        let _ = tokio::time::timeout(GRACE, self.tasks.wait()).await;
+        self.tasks.wait().await;
     }
 
     fn spawn(&self, place: Option<OwnedSemaphorePermit>, serve: impl Future<Output = ()> + Send + 'static) {
@@ -141,13 +140,12 @@ impl Doors {
             if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
                 connection.as_mut().graceful_shutdown();
                 let _ = connection.await;
-                return;
             }
         }
-        let Some(Ok(mut stream)) = closing.run_until_cancelled(returned).await else { return };
+        let Ok(mut stream) = returned.await else { return };
         // Closing with unread input resets the connection, and the client would lose the reply that says why.
         let linger = async { stream.shutdown().await.and(tokio::io::copy(&mut stream, &mut tokio::io::sink()).await) };
-        let _ = tokio::time::timeout(LINGER, linger).await;
+        closing.run_until_cancelled(tokio::time::timeout(LINGER, linger)).await;
     }
 }
 

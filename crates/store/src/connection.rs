@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use stockade_api::{Code, Error, Result};
 
-const DATABASE: &str = "stockade.db";
+pub const DATABASE: &str = "stockade.db";
 /// Space that is given up when the disk fills, so that deleting sandboxes can still be recorded.
 const RESERVE: &str = "reserve";
 const RESERVE_BYTES: usize = 2 << 20;
@@ -26,6 +26,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0004_lifecycle.sql"),
     include_str!("../migrations/0005_secret_notes.sql"),
     include_str!("../migrations/0006_evidence.sql"),
+    include_str!("../migrations/0007_key_rotation.sql"),
 ];
 
 type Job = Box<dyn FnOnce(&mut Database) + Send>;
@@ -34,6 +35,7 @@ type Job = Box<dyn FnOnce(&mut Database) + Send>;
 pub struct Store {
     database: Arc<Mutex<Database>>,
     queue: mpsc::Sender<Job>,
+    path: Arc<PathBuf>,
 }
 
 struct Database {
@@ -106,7 +108,18 @@ impl Store {
         };
         let thread = |name: &str| std::thread::Builder::new().name(name.into());
         thread("store").spawn(serve).and(thread("checkpoint").spawn(keep_short)).map_err(Error::internal)?;
-        Ok(Self { database, queue })
+        Ok(Self { database, queue, path: path.into() })
+    }
+
+    /// The whole database at one moment, in a file that has no name. It blocks, and holds nobody else up. Two calls must
+    /// not overlap.
+    pub fn copy(&self) -> Result<fs::File> {
+        let draft = self.path.with_file_name("run/backup.db");
+        let _ = fs::remove_file(&draft);
+        let copied = connect(&self.path).and_then(|it| Ok(it.execute("VACUUM INTO $1", [draft.to_string_lossy()])?));
+        let (file, _) = (fs::File::open(&draft), fs::remove_file(&draft));
+        copied?;
+        file.map_err(|error| Error::data_io("copy the database", &error))
     }
 
     /// Commits survive the server's death as they are. This makes those so far survive the host's too.

@@ -70,7 +70,25 @@ impl Store {
     }
 
     pub async fn key_by_hash(&self, hash: String) -> Result<Option<Key>> {
-        self.read(move |transaction| Ok(first(transaction, &format!("{KEYS} WHERE k.hash = $1"), [&hash], read)?)).await
+        let sql = format!("{KEYS} WHERE k.hash = $1 OR k.former_hash = $1 AND k.former_until > $2");
+        self.read(move |transaction| Ok(first(transaction, &sql, params![hash, now()], read)?)).await
+    }
+
+    /// Nothing if it has been rotated since that time.
+    pub async fn key_as_of(&self, id: String, time: i64) -> Result<Option<Key>> {
+        let sql = format!("{KEYS} WHERE k.id = $1 AND COALESCE(k.rotated_at, 0) < $2");
+        self.read(move |transaction| Ok(first(transaction, &sql, params![id, time], read)?)).await
+    }
+
+    /// Gives it another secret. The one that it had is taken for `grace_ms` more.
+    pub async fn rotate_key(&self, id: String, hash: String, grace_ms: i64) -> Result<Option<Key>> {
+        let sql = "UPDATE api_keys SET former_hash = hash, former_until = $1, rotated_at = $2, hash = $3 WHERE id = $4";
+        self.write(move |transaction| {
+            let until = (grace_ms > 0).then(|| now() + grace_ms);
+            execute(transaction, sql, params![until, now(), hash, id])?;
+            Ok(first(transaction, &format!("{KEYS} WHERE k.id = $1"), [&id], read)?)
+        })
+        .await
     }
 
     pub async fn keys(&self) -> Result<Vec<Key>> {

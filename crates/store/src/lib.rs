@@ -24,7 +24,7 @@ mod volumes;
 pub use accounts::{Account, AccountFilter, HOUR_MS, Profile};
 pub use audit::{Facts, event};
 pub use budgets::{BudgetKey, BudgetRecord, Spender};
-pub use connection::Store;
+pub use connection::{DATABASE, Store};
 pub use metering::{Measure, Reading};
 pub use operations::{Ending, Intent, Interrupted};
 pub use sandboxes::{Change, Following, ImageInUse, Insertion, Lease, Replay, SandboxRecord, Settings};

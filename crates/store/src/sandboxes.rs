@@ -43,6 +43,9 @@ pub struct Settings {
     pub tier: Tier,
     #[serde(default)]
     pub emulated: bool,
+    /// Of the kernel and the programs that it last started on.
+    #[serde(default)]
+    pub versions: BTreeMap<String, String>,
     pub template: String,
     /// Absent for the `host` template.
     pub image: Option<ImageInUse>,
@@ -148,6 +151,8 @@ pub struct Change {
     pub only_if_idle: bool,
     /// Recorded along with the change.
     pub ending: Option<Ending>,
+    /// Of the operation that follows, which is recorded along with it too.
+    pub next: Option<Intent>,
     /// Its counters, just before the change.
     pub reading: Option<Reading>,
 }
@@ -213,7 +218,7 @@ fn change_state(transaction: &Transaction, old: &SandboxRecord, change: &Change)
     let sql = "UPDATE sandboxes SET state = $1, ends_at = $2, failure = $3, idle_at = $4 + idle_ms,
                        generation = generation + 1, lapses_at = $5, warn_at = $6
                        WHERE id = $7 AND worker = $8 AND generation = $9 AND idle_at = COALESCE($10, idle_at)";
-    let Change { state, ends_at, lapses_at, warn_at, failure, only_if_idle, ending, reading } = change;
+    let Change { state, ends_at, lapses_at, warn_at, failure, only_if_idle, ending, next, reading } = change;
     let (id, idle_at) = (old.id.as_str(), only_if_idle.then_some(old.idle_at));
     let values =
         params![state.as_str(), ends_at, failure, now(), lapses_at, warn_at, id, old.worker, old.generation, idle_at];
@@ -232,6 +237,7 @@ fn change_state(transaction: &Transaction, old: &SandboxRecord, change: &Change)
         _ => {}
     }
     ending.iter().try_for_each(|ending| ending.record(transaction))?;
+    next.iter().try_for_each(|intent| intent.insert(transaction, None))?;
     Ok(by_id(transaction, &old.id)?)
 }
 
@@ -305,13 +311,20 @@ impl Store {
         self.write(move |transaction| change_state(transaction, &old, &change)).await
     }
 
-    /// A whole deletion, for a sandbox of which nothing is left: its intent, its `change`, and forgetting it. Says
-    /// whether `old` was up to date; if not, nothing is written.
-    pub async fn record_deletion(&self, old: SandboxRecord, intent: Intent, change: Change) -> Result<bool> {
+    /// A whole deletion, for a sandbox of which nothing is left: the end of its `last` operation, then its intent, its
+    /// `change`, and forgetting it. Says whether `old` was up to date; if not, nothing is written.
+    pub async fn record_deletion(
+        &self,
+        old: SandboxRecord,
+        last: Ending,
+        intent: Intent,
+        change: Change,
+    ) -> Result<bool> {
         self.write(move |transaction| {
             if by_id(transaction, &old.id)?.is_none_or(|it| it.generation != old.generation) {
                 return Ok(false);
             }
+            last.record(transaction)?;
             intent.insert(transaction, None)?;
             change_state(transaction, &old, &change)?;
             Ok(execute(transaction, FORGET, [old.id.as_str()])? == 1)

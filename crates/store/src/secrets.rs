@@ -73,13 +73,34 @@ impl Store {
         self.write(move |transaction| Ok(execute(transaction, sql, [project.as_str(), name.as_str()])? > 0)).await
     }
 
-    pub async fn server_key(&self, name: &'static str) -> Result<Option<String>> {
-        let sql = "SELECT sealed FROM server_keys WHERE name = $1";
-        self.read(move |transaction| Ok(first(transaction, sql, [name], |row| row.get(0))?)).await
+    /// Each with its project.
+    pub async fn all_secrets(&self) -> Result<Vec<(Name, SecretRecord)>> {
+        let with_project = |row: &Row| Ok((parsed(row, "project")?, read(row)?));
+        self.read(move |transaction| Ok(all(transaction, "SELECT * FROM secrets", [], with_project)?)).await
     }
 
-    pub async fn set_server_key(&self, name: &'static str, sealed: String) -> Result<()> {
+    /// For the same value under another key.
+    pub async fn reseal_secret(&self, project: Name, old: SecretRecord, sealed: String) -> Result<()> {
+        let sql = "UPDATE secrets SET sealed = $1 WHERE project = $2 AND name = $3 AND sealed = $4";
+        self.write(move |transaction| {
+            Ok(execute(transaction, sql, [&sealed, project.as_str(), old.name.as_str(), &old.sealed]).map(drop)?)
+        })
+        .await
+    }
+
+    pub async fn server_key(&self, name: impl Into<String>) -> Result<Option<String>> {
+        let (sql, name) = ("SELECT sealed FROM server_keys WHERE name = $1", name.into());
+        self.read(move |transaction| Ok(first(transaction, sql, [&name], |row| row.get(0))?)).await
+    }
+
+    pub async fn set_server_key(&self, name: impl Into<String>, sealed: String) -> Result<()> {
         let sql = "INSERT INTO server_keys (name, sealed) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET sealed = $2";
-        self.write(move |transaction| Ok(execute(transaction, sql, [name, &sealed]).map(drop)?)).await
+        let name = name.into();
+        self.write(move |transaction| Ok(execute(transaction, sql, [&name, &sealed]).map(drop)?)).await
+    }
+
+    pub async fn delete_server_keys(&self, prefix: &'static str) -> Result<()> {
+        let sql = "DELETE FROM server_keys WHERE name LIKE $1 || '%'";
+        self.write(move |transaction| Ok(execute(transaction, sql, [prefix]).map(drop)?)).await
     }
 }

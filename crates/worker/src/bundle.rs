@@ -1,4 +1,4 @@
-//! The archive of an exported sandbox: a tar of sections. Their lengths are not known beforehand, so each is cut into
+//! The archive of an export or a backup: a tar of sections. Their lengths are not known beforehand, so each is cut into
 //! entries `NAME.000000`, `NAME.000001` and so on. The last section, `sha256`, is the digest of all the others' content.
 
 use std::io::{self, Read, Write};
@@ -46,7 +46,7 @@ fn parse_header(block: &[u8]) -> io::Result<(String, u64)> {
     let header = tar::Header::from_byte_slice(block);
     let name = String::from_utf8_lossy(&header.path_bytes()).rsplit_once('.').map(|(name, _)| name.to_owned());
     let size = header.size().ok().filter(|size| *size <= PART);
-    name.zip(size).ok_or_else(|| damaged("it is not an archive that `stockade export` wrote"))
+    name.zip(size).ok_or_else(|| damaged("it is not an archive that `stockade export` or `stockade backup` wrote"))
 }
 
 /// Nothing until `start` has the whole of it.

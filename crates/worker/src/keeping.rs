@@ -1,5 +1,7 @@
 //! The part of a worker that keeps, copies and reads sandboxes' files from outside. None of it wakes a sandbox.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use stockade_api::{Name, PromoteRequest, Result, Review, SandboxId, SnapshotId, WorkspaceId};
@@ -56,6 +58,10 @@ pub trait Storage: Send + Sync {
 
     /// The sandbox as it is when this returns, as one archive that starts with `manifest`.
     async fn export(&self, id: &SandboxId, manifest: Vec<u8>) -> Result<ByteStream>;
+
+    /// An archive of these files, by their paths in the data directory, and of all that this worker keeps. No image that
+    /// is there now is missing from it, and each disk is as it was at one moment.
+    async fn back_up(self: Arc<Self>, files: Vec<(String, ByteStream)>) -> Result<ByteStream>;
 
     /// Makes a stopped sandbox from such an archive. With `presets`, its image is the archive's, and is settled already.
     async fn import(

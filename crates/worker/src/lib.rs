@@ -4,6 +4,7 @@
 //! be on another machine.
 #![forbid(unsafe_code)]
 
+mod backup;
 mod bundle;
 mod gpus;
 mod guest;
@@ -32,7 +33,7 @@ pub use gpus::GpuSettings;
 pub use images::{CacheMount, Forget, ImageSettings, Made, Making, Step, Swept, Taken};
 pub use keeping::{Arrived, Footing, Purpose, Reviews, Storage};
 pub use lines::json_lines;
-pub use local::{LocalWorker, Settings};
+pub use local::{AUTHORITY_FILE, LocalWorker, Settings, restore};
 pub use meters::{Meters, Reading, Spent};
 pub use packages::is_package_variable;
 use serde::{Deserialize, Serialize};
@@ -46,7 +47,8 @@ pub use stockade_image::{DEFAULT_PATH, Digest, Registries, Settings as Presets, 
 pub use stockade_isolate::{ENGINE_ARGUMENT, install as install_isolate};
 use stockade_policy::{Grant, Sources};
 pub use stockade_runtime::{
-    Check, Kernel, KernelFiles, SPAWNER_ARGUMENT, Verdict, diagnose, install as install_tier, leave_caller, mend,
+    Boundary, Check, Kernel, KernelFiles, SPAWNER_ARGUMENT, Verdict, diagnose, install as install_tier, leave_caller,
+    mend,
 };
 pub use stockade_wire::{Program, START_CONTEXT, Usage, files};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -209,8 +211,14 @@ pub enum Presence {
 pub trait Worker: Storage + Reviews + Meters {
     fn offer(&self) -> &Offer;
 
-    /// Fails, with the remedy, unless it can run this tier. Says whether that would be emulated.
-    async fn check_tier(&self, tier: Tier) -> Result<bool>;
+    /// Fails, with the remedy, unless it can run this tier.
+    async fn check_tier(&self, tier: Tier) -> Result<Boundary>;
+
+    /// Sandboxes trust a new certificate authority from their next start. Those that run keep theirs until then.
+    async fn rotate_authority(&self) -> Result<()>;
+
+    /// One that is paused has none after a reboot.
+    async fn has_machine(&self, id: &SandboxId) -> bool;
 
     /// Whether its processes are, or at its next start will be, those of a snapshot.
     async fn carries_memory(&self, id: &SandboxId) -> bool;
@@ -320,14 +328,17 @@ pub trait ImageStore: Send + Sync {
     async fn sweep(&self, keep: BTreeSet<Digest>, forget: Forget) -> Result<Swept>;
 }
 
-/// Starts the text of a task that reads a sandbox's changes. Any other works on an image.
+/// Starts the text of a task that reads a sandbox's changes. Any other but a backup's works on an image.
 const ON_CHANGES: &str = "changes ";
 
 /// What the binary does when its first argument is [`SPAWNER_ARGUMENT`].
 pub fn spawner_main() -> std::process::ExitCode {
-    stockade_runtime::spawner_main(|task, pipe| match task.strip_prefix(ON_CHANGES) {
-        Some(task) => serde_json::from_str::<stockade_changes::Task>(task)?.perform(pipe),
-        None => stockade_image::inside::perform(task, pipe),
+    stockade_runtime::spawner_main(|task, pipe| {
+        match (task.strip_prefix(ON_CHANGES), task.strip_prefix(backup::ON_TREE)) {
+            (Some(task), _) => serde_json::from_str::<stockade_changes::Task>(task)?.perform(pipe),
+            (_, Some(task)) => backup::perform(task, pipe),
+            _ => stockade_image::inside::perform(task, pipe),
+        }
     })
 }
 

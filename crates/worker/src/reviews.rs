@@ -18,6 +18,8 @@ use stockade_changes::Found;
 use tempfile::NamedTempFile;
 
 const VERSION: u32 = 1;
+/// In a sandbox's folder.
+pub const FOLDER: &str = "reviews";
 const PROMOTED: &str = "promoted.json";
 /// Each has a copy of the changes, on the host's disk.
 const KEPT: usize = 8;
@@ -62,7 +64,7 @@ fn key(review: &Review, change: &ChangedFile) -> String {
 
 impl Folder {
     pub fn of(instance: &Path, sandbox: &SandboxId) -> Self {
-        Self { dir: instance.join("reviews"), sandbox: sandbox.clone() }
+        Self { dir: instance.join(FOLDER), sandbox: sandbox.clone() }
     }
 
     /// Also clears away what an earlier server left unfinished.

@@ -21,6 +21,9 @@ NOT_CALLED = {
     "rotate_audit": "it is for operators",
     "list_usage": "it is for operators; a client has `Sandbox.usage` and `Client.cost`",
     "dashboard_link": "it is for operators",
+    "back_up": "it is for operators",
+    "rotate_key": "it is for operators",
+    "rotate_server_key": "it is for operators",
 }
 
 REPLIES = {"Sandbox": "SandboxInfo", "Process": "ProcessInfo", "Exception": "Raised"}

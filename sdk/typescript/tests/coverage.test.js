@@ -15,6 +15,9 @@ const NOT_CALLED = {
   "POST /audit/rotate": "it is for operators",
   "GET /usage": "it is for operators; a client has `Sandbox.usage` and `Client.cost`",
   "POST /dashboard": "it is for operators",
+  "POST /backup": "it is for operators",
+  "POST /keys/{id}/rotate": "it is for operators",
+  "POST /server-keys/{kind}/rotate": "it is for operators",
 };
 
 test("the other tests have called every operation of the API through the SDK, with success", () => {

@@ -155,7 +155,7 @@ fn name(index: u64) -> String {
     format!("{}/{index}", index / FILES_IN_FOLDER)
 }
 
-fn fill(folder: &Path, files: u64, bytes: u64) -> io::Result<()> {
+pub fn fill(folder: &Path, files: u64, bytes: u64) -> io::Result<()> {
     let mut random = fs::File::open("/dev/urandom")?;
     for path in (0..files).map(|index| folder.join(name(index))) {
         fs::create_dir_all(path.parent().unwrap_or(folder))?;

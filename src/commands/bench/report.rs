@@ -4,25 +4,41 @@ use stockade_api::{Limit, Result};
 use super::counter::Counter;
 use super::egress::Throughput;
 use super::keeping::ForkSpace;
-use super::memory::Memory;
 use super::samples::{Pair, Summary};
 use super::transfer::Transfers;
+use super::{stages, tasks};
 use crate::print;
 
-#[derive(Serialize)]
+const METHOD: &str = "Policy and evidence are on. No sample is trimmed, and percentiles go by nearest rank; docs/performance.md has the method.";
+
+/// What belongs to a group that has not run is empty.
+#[derive(Default, Serialize)]
 pub struct Report {
-    host: String,
+    pub host: String,
+    method: &'static str,
     /// Limits that were not enforced during the run.
-    unenforced: Vec<Limit>,
-    timings: Vec<Timing>,
-    memory: Memory,
-    transfers: Transfers,
-    egress: [Throughput; 2],
-    fork_space: ForkSpace,
-    counters: Vec<Counter>,
+    pub unenforced: Vec<Limit>,
+    pub stages: Vec<stages::Batch>,
+    pub tasks: Vec<tasks::Task>,
+    pub timings: Vec<Timing>,
+    pub figures: Vec<Figure>,
+    pub transfers: Option<Transfers>,
+    pub egress: Vec<Throughput>,
+    pub fork_space: Option<ForkSpace>,
+    pub counters: Vec<Counter>,
 }
 
-/// Targets compare medians.
+#[derive(Serialize)]
+pub struct Figure {
+    measure: String,
+    value: f64,
+    unit: &'static str,
+    target: f64,
+    failures: usize,
+    met: bool,
+}
+
+/// Targets compare medians, unless the unit says otherwise.
 #[derive(Serialize)]
 pub struct Timing {
     measure: String,
@@ -48,6 +64,15 @@ impl Timing {
 
     pub fn at_most_plus(measure: impl Into<String>, pair: Pair, baseline: &'static str, ms: f64) -> Self {
         Self::new(measure.into(), pair, baseline, (ms, "ms more"), |ours, theirs| ours - theirs)
+    }
+
+    /// Its p99 is within so many times the baseline's, or under so many milliseconds.
+    pub fn tail(measure: &str, pair: Pair, baseline: &'static str, (times, ms): (f64, f64)) -> Self {
+        let timing = Self::new(measure.into(), pair, baseline, (times, "x at p99"), |ours, theirs| ours / theirs);
+        let both = timing.stockade.as_ref().zip(timing.baseline.as_ref());
+        let met =
+            both.map(|(ours, theirs)| ours.failures == 0 && (ours.p99_ms <= times * theirs.p99_ms || ours.p99_ms < ms));
+        Self { result: both.map(|(ours, theirs)| ours.p99_ms / theirs.p99_ms), met, ..timing }
     }
 
     fn new(
@@ -83,56 +108,76 @@ fn verdict(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
 }
 
+impl Figure {
+    pub fn at_most(measure: impl Into<String>, value: f64, unit: &'static str, target: f64, failures: usize) -> Self {
+        Self { measure: measure.into(), value, unit, target, failures, met: failures == 0 && value <= target }
+    }
+}
+
 impl Report {
-    pub fn new(
-        timings: Vec<Timing>,
-        memory: Memory,
-        transfers: Transfers,
-        egress: [Throughput; 2],
-        fork_space: ForkSpace,
-        counters: Vec<Counter>,
-        unenforced: Vec<Limit>,
-    ) -> Self {
-        let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
-        let host = format!(
-            "{} x {}, Linux {}, {}, {} build",
-            std::thread::available_parallelism().map_or(1, usize::from),
-            model.map_or("processor", |(_, name)| name),
-            rustix::system::uname().release().to_string_lossy(),
-            if rustix::process::geteuid().is_root() { "as root" } else { "without root" },
-            if cfg!(debug_assertions) { "debug" } else { "release" },
-        );
-        Self { host, unenforced, timings, memory, transfers, egress, fork_space, counters }
+    pub fn new() -> Self {
+        Self { host: super::host::describe(), method: METHOD, ..Self::default() }
     }
 
     pub fn has_failures(&self) -> bool {
-        self.memory.failures > 0 || self.timings.iter().flat_map(|timing| &timing.stockade).any(|it| it.failures > 0)
+        let timed =
+            self.timings.iter().flat_map(|it| &it.stockade).chain(self.tasks.iter().flat_map(|it| &it.stockade.wall));
+        timed.map(|it| it.failures).chain(self.figures.iter().map(|it| it.failures)).any(|failures| failures > 0)
+            || self.stages.iter().any(|it| it.is_stockade && it.failure_rate > 0.0)
     }
 
     pub fn print(&self) -> Result<()> {
-        let unenforced: Vec<&str> = self.unenforced.iter().map(|limit| limit.as_str()).collect();
-        let limits = if unenforced.is_empty() {
-            "all limits on".into()
-        } else {
-            format!("unenforced: {}", unenforced.join(", "))
-        };
-        print::line(format_args!("{}; {limits}\n", self.host))?;
-        print::table(
-            ["MEASURE (ms)", "P50", "P95", "P99", "RUNS", "FAILED", "RESULT"],
-            self.timings.iter().flat_map(Timing::rows),
-        )?;
+        print::line(&self.host)?;
+        if !self.unenforced.is_empty() {
+            let names: Vec<&str> = self.unenforced.iter().map(|limit| limit.as_str()).collect();
+            print::line(format_args!("Limits that are not enforced here: {}", names.join(", ")))?;
+        }
+        print::line(self.method)?;
+        if !self.stages.is_empty() {
+            print::line("").and(stages::print(&self.stages))?;
+        }
+        if !self.tasks.is_empty() {
+            print::line("").and(tasks::print(&self.tasks))?;
+        }
+        if !self.timings.is_empty() {
+            let heading = ["MEASURE (ms)", "P50", "P95", "P99", "RUNS", "FAILED", "RESULT"];
+            print::line("").and(print::table(heading, self.timings.iter().flat_map(Timing::rows)))?;
+        }
+        self.transfers.iter().try_for_each(|transfers| self.print_transfers(transfers))?;
+        let mut lines: Vec<_> = self
+            .figures
+            .iter()
+            .map(|Figure { measure, value, unit, target, met, .. }| {
+                format!("{measure}: {value:.2} {unit}; target {target}: {}", verdict(*met))
+            })
+            .collect();
+        lines.extend(self.fork_space.iter().map(|ForkSpace { forks, added_percent, target_percent, met }| {
+            format!(
+                "{forks} forks add {added_percent:.1}% to the disk used; target {target_percent}: {}",
+                verdict(*met)
+            )
+        }));
+        for Counter { tier, after_restart, forks, forks_continued, met } in &self.counters {
+            let restarted = if *after_restart { "goes on" } else { "is lost" };
+            lines.push(format!(
+"on {tier}, a process's counter {restarted} after a pause and a restart, and goes on in {forks_continued} of {forks} forks: {}",
+verdict(*met)
+));
+        }
+        if lines.is_empty() { Ok(()) } else { print::line(format_args!("\n{}", lines.join("\n"))) }
+    }
+
+    fn print_transfers(&self, transfers: &Transfers) -> Result<()> {
         let Transfers { mib, loopback_mb_s, target_mb_s, server_growth_mib, target_growth_mib, growth_met, .. } =
-            self.transfers;
-        let rates = self.transfers.rates.iter().map(|rate| {
+            *transfers;
+        let rates = transfers.rates.iter().map(|rate| {
             [
                 rate.measure.into(),
                 format!("{:.0}", rate.mb_s),
                 format!("target {target_mb_s:.0}: {}", verdict(rate.met)),
             ]
         });
-        let baselines =
-            [("  loopback socket copy", loopback_mb_s), ("  local file write", self.transfers.local_write_mb_s)];
+        let baselines = [("  loopback socket copy", loopback_mb_s), ("  local file write", transfers.local_write_mb_s)];
         let baselines = baselines.map(|(name, mb_s)| [name.into(), format!("{mb_s:.0}"), String::new()]);
         let egress = self.egress.iter().flat_map(|Throughput { measure, mb_s, direct_mb_s, ratio, target, met }| {
             let result = format!("{ratio:.2} x; target {target}: {}", verdict(*met));
@@ -146,23 +191,6 @@ impl Report {
         print::line(format_args!(
             "\nthe server's memory grew by {server_growth_mib:.1} MiB meanwhile; target {target_growth_mib}: {}",
             verdict(growth_met)
-        ))?;
-        let ForkSpace { forks, added_percent, target_percent, met } = self.fork_space;
-        print::line(format_args!(
-            "{forks} forks add {added_percent:.1}% to the disk used; target {target_percent}: {}",
-            verdict(met)
-        ))?;
-        for Counter { tier, after_restart, forks, forks_continued, met } in &self.counters {
-            let restarted = if *after_restart { "goes on" } else { "is lost" };
-            print::line(format_args!(
-                "on {tier}, a process's counter {restarted} after a pause and a restart, and goes on in {forks_continued} of {forks} forks: {}",
-                verdict(*met)
-            ))?;
-        }
-        let Memory { alive, failures, mib_each, target_mib, met } = self.memory;
-        print::line(format_args!(
-            "host memory for an idle sandbox, at {alive} alive ({failures} failed): {mib_each:.2} MiB; target {target_mib}: {}",
-            verdict(met)
         ))
     }
 }

@@ -1,4 +1,4 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +27,12 @@ pub struct Summary {
 
 impl Samples {
     pub fn add(&mut self, began: Instant, failures: usize) {
-        self.milliseconds.push(began.elapsed().as_secs_f64() * 1000.0);
+        self.record(began.elapsed());
         self.failures += failures;
+    }
+
+    pub fn record(&mut self, time: Duration) {
+        self.milliseconds.push(time.as_secs_f64() * 1000.0);
     }
 
     pub fn extend(&mut self, more: Self) {

@@ -78,7 +78,7 @@ async fn gvisor(server: &Server, runs: u32) -> Result<Option<Pair>> {
 
 /// `/bin/true` on the host's `/usr`, with no cgroup and no network.
 fn bare_runsc(dir: &Path) -> std::io::Result<Command> {
-    let (bundle, installed) = (dir.join("bundle"), dir.join("tiers/gvisor/usr/bin/runsc"));
+    let bundle = dir.join("bundle");
     let folders = ["/usr", "/bin", "/lib", "/lib64"].into_iter().filter(|it| Path::new(it).exists());
     let mounts: Vec<_> =
         folders.map(|it| json!({ "type": "bind", "source": it, "destination": it, "options": ["ro"] })).collect();
@@ -88,7 +88,7 @@ fn bare_runsc(dir: &Path) -> std::io::Result<Command> {
         bundle.join("config.json"),
         json!({ "ociVersion": "1.0.0", "root": { "path": "root" }, "mounts": mounts, "process": process }).to_string(),
     )?;
-    let mut runsc = Command::new(if installed.exists() { &installed } else { Path::new("runsc") });
+    let mut runsc = Command::new(super::peers::find(dir, "runsc").unwrap_or("runsc".into()));
     runsc
         .arg("--root")
         .arg(bundle.join("state"))

@@ -15,8 +15,8 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 pub use redaction::KnownSecrets;
-use stockade_api::{AuditKey, Code, Error, Name, Result, random_hex};
-use stockade_evidence::{Extent, Head, Log, Signer};
+use stockade_api::{AuditKey, Code, Error, Name, Result, ServerKey, random_hex};
+use stockade_evidence::{Extent, Head, Log, PublicKeys, Signer};
 use stockade_store::Store;
 use stockade_worker::ByteStream;
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -24,6 +24,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use crate::operation::Operation;
 use crate::{Caller, Control, blocking};
 
+const PUBLIC_KEYS: &str = "public signing keys";
 const BATCH: u32 = 1000;
 /// While someone follows the log, and otherwise.
 const SEAL_EVERY: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
@@ -37,7 +38,7 @@ pub struct AuditSettings {
 }
 
 pub struct Audit {
-    signer: Arc<Signer>,
+    signing: Mutex<Signing>,
     log: Arc<Mutex<Log>>,
     /// Held while sealing. It has the place up to which the queue is in the log, if the store has yet to be told.
     turn: tokio::sync::Mutex<Option<i64>>,
@@ -45,6 +46,30 @@ pub struct Audit {
     fault: Mutex<Option<Error>>,
     /// By project, and for the administrator, so that nobody's reading holds up another's.
     scans: Mutex<HashMap<Option<Name>, Arc<Semaphore>>>,
+}
+
+#[derive(Clone)]
+struct Signing {
+    seed: [u8; 32],
+    signer: Arc<Signer>,
+    /// Of every key that has signed here.
+    public: PublicKeys,
+}
+
+impl Signing {
+    /// Notes its public key before it signs anything.
+    async fn adopt(store: &Store, seed: [u8; 32]) -> Result<Self> {
+        let (signer, known) = (Arc::new(Signer::new(&seed)?), store.server_key(PUBLIC_KEYS).await?.unwrap_or_default());
+        let public = signer.public().clone().followed_by(PublicKeys::from_pem(&known));
+        if public.to_pem() != known {
+            store.set_server_key(PUBLIC_KEYS, public.to_pem()).await?;
+            // A new store has nothing to lose yet, and its first sandbox should not wait.
+            if !known.is_empty() {
+                store.flush().await?;
+            }
+        }
+        Ok(Self { seed, signer, public })
+    }
 }
 
 fn unusable(error: std::io::Error) -> Error {
@@ -57,11 +82,19 @@ fn unusable(error: std::io::Error) -> Error {
 
 impl Audit {
     pub async fn open(store: &Store, settings: &AuditSettings) -> Result<Self> {
-        let (signer, (seq, hash)) =
-            (Arc::new(Signer::new(&settings.signing_key)?), store.audit_head(random_hex(32)?).await?);
-        let log = Log::open(&settings.dir, signer.clone(), settings.rotate_at, Head { seq, hash }).map_err(unusable)?;
+        let (signing, (seq, hash)) =
+            (Signing::adopt(store, settings.signing_key).await?, store.audit_head(random_hex(32)?).await?);
+        let log = Log::open(&settings.dir, signing.signer.clone(), settings.rotate_at, Head { seq, hash })
+            .map_err(unusable)?;
         let (extent, scans) = (watch::Sender::new(log.extent()), Mutex::default());
-        Ok(Self { signer, log: Arc::new(log.into()), turn: None.into(), extent, fault: None.into(), scans })
+        Ok(Self {
+            signing: signing.into(),
+            log: Arc::new(log.into()),
+            turn: None.into(),
+            extent,
+            fault: None.into(),
+            scans,
+        })
     }
 
     pub fn require_sound(&self) -> Result<()> {
@@ -125,7 +158,7 @@ impl Control {
     }
 
     pub fn audit_key(&self, _: &Caller) -> AuditKey {
-        let key = self.audit.signer.public();
+        let key = &self.audit.signing.lock().public;
         AuditKey { id: key.id(), public_key: key.to_pem() }
     }
 
@@ -133,13 +166,28 @@ impl Control {
     pub async fn export_audit(&self, caller: Caller) -> Result<ByteStream> {
         caller.require_admin("exports the audit log; `stockade audit` and `stockade receipt` show a project's part")?;
         let (extent, signer, (sender, mut parts)) =
-            (self.seal(false).await?, self.audit.signer.clone(), mpsc::channel(4));
+            (self.seal(false).await?, self.audit.signing.lock().signer.clone(), mpsc::channel(4));
         tokio::task::spawn_blocking(move || {
             if let Err(error) = extent.export(&signer, |part| sender.blocking_send(Ok(Bytes::from(part))).is_ok()) {
                 let _ = sender.blocking_send(Err(unusable(error)));
             }
         });
         Ok(stream::poll_fn(move |context| parts.poll_recv(context)).boxed())
+    }
+
+    pub(crate) async fn rotate_signing_key(&self) -> Result<()> {
+        let (files, old) = (&self.settings.key_files, self.audit.signing.lock().seed);
+        let new = Signing::adopt(&self.store, files.next(ServerKey::Signing, &old)?).await?;
+        files.keep(ServerKey::Signing, &new.seed)?;
+        *self.audit.signing.lock() = new.clone();
+        self.audit.log.lock().set_signer(new.signer);
+        Ok(())
+    }
+
+    /// Gives the log's files, to which nothing is added while the first is held.
+    pub(crate) async fn hold_audit(&self) -> Result<(impl Sized, Vec<(String, std::fs::File)>)> {
+        let (extent, turn) = (self.seal(true).await?, self.audit.turn.lock().await);
+        Ok((turn, extent.open_files().map_err(unusable)?))
     }
 
     pub async fn rotate_audit(&self, caller: Caller) -> Result<()> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use stockade_api::{AuditRecord, Code, Error, InProject, Name, Receipt, Result, Usage};
 use stockade_evidence::receipt::{History, sign};
-use stockade_evidence::{Extent, PublicKey, Verifier, record_seq};
+use stockade_evidence::{Extent, PublicKeys, Verifier, record_seq};
 use stockade_store::{Account, AccountFilter};
 
 use super::unusable;
@@ -22,7 +22,7 @@ fn sandbox_of(line: &[u8]) -> Option<&[u8]> {
 }
 
 /// Also gives the `seq` from which the files go on.
-fn histories(extent: &Extent, key: &PublicKey, accounts: &[Account]) -> Result<(Vec<History>, u64)> {
+fn histories(extent: &Extent, key: &PublicKeys, accounts: &[Account]) -> Result<(Vec<History>, u64)> {
     let damaged = |why: String| {
         let hint =
             "restore the files of `audit/` from a copy; after `stockade audit rotate`, new sandboxes have receipts";
@@ -80,8 +80,8 @@ impl Control {
     async fn receipt(&self, caller: &Caller, about: Value, accounts: Vec<Account>) -> Result<Receipt> {
         let (extent, control) = (self.seal(false).await?, self.clone());
         self.scanning(caller, move || {
-            let signer = &control.audit.signer;
-            let (histories, start) = histories(&extent, signer.public(), &accounts)?;
+            let super::Signing { signer, public, .. } = &control.audit.signing.lock().clone();
+            let (histories, start) = histories(&extent, public, &accounts)?;
             let (mut subjects, mut sandboxes, mut total) = (Vec::new(), Vec::new(), Usage::default());
             for (it, history) in accounts.iter().zip(histories) {
                 subjects.extend(history.subjects(&it.sandbox));

@@ -134,6 +134,22 @@ impl Control {
         Ok((policy, hosts.into_iter().collect(), (!reach.headers.is_empty()).then(seal).transpose()?))
     }
 
+    pub(crate) async fn reseal_headers(&self) -> Result<()> {
+        let has_any = |it: &SandboxRecord| it.settings.lease.as_ref().is_some_and(|lease| lease.headers.is_some());
+        for listed in self.store.on_worker(self.worker.offer().worker.clone()).await?.into_iter().filter(has_any) {
+            let _held = self.locks.hold(&listed.id).await;
+            let Some(mut record) = self.store.sandbox(listed.id).await? else { continue };
+            let Some(sealed) = record.settings.lease.as_mut().and_then(|lease| lease.headers.as_mut()) else {
+                continue;
+            };
+            if let Some(again) = self.vault.reseal(&context(&record.project), sealed)? {
+                *sealed = again;
+                self.store.set_settings(record.id, &record.settings).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn check_header(
         &self,
         caller: &Caller,
@@ -196,8 +212,10 @@ impl Control {
         let Some(sealed) = record.settings.lease.as_ref().and_then(|lease| lease.headers.as_ref()) else {
             return Ok(Vec::new());
         };
-        let rules =
-            self.vault.open(&context(&record.project), sealed).and_then(|json| serde_json::from_slice(&json).ok());
+        let rules = self
+            .vault
+            .open_stored(&context(&record.project), sealed)
+            .and_then(|json| serde_json::from_slice(&json).ok());
         let rules: Vec<HeaderRule> =
             rules.ok_or_else(|| Error::internal("the sandbox's headers were sealed with another key"))?;
         let (host, mut headers) =

@@ -85,7 +85,8 @@ pub async fn serve(inside: TcpStream, protocol: Protocol, connection: Arc<Connec
     if hello.alpn().is_some_and(|mut offered| !offered.any(|it| it == b"h2" || it.starts_with(b"http/1."))) {
         return Err(connection.refuse(NOT_HTTP));
     }
-    let config = connection.egress.around.authority.server_config(&connection.host)?;
+    let authority = connection.egress.around.authority.lock().clone();
+    let config = authority.server_config(&connection.host)?;
     let mut stream = start.into_stream(config.into()).await.map_err(|error| match error.kind() {
         io::ErrorKind::InvalidData => {
             connection.refuse("this host is inspected, and the program must trust /etc/stockade/ca.pem for that")

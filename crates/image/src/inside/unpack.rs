@@ -95,8 +95,12 @@ pub fn remove(path: &Path) -> io::Result<()> {
 
 impl Unpacker {
     pub fn finish(self) -> Usage {
-        // A later entry may have taken a folder away.
-        self.folder_times.iter().for_each(|(path, time)| drop(set_time(path, *time)));
+        for (path, time) in &self.folder_times {
+            // A later entry may have taken a folder away, or put a symlink on its way.
+            if path.is_dir() && path.canonicalize().is_ok_and(|real| real == *path) {
+                let _ = set_time(path, *time);
+            }
+        }
         self.used
     }
 
@@ -154,8 +158,9 @@ impl Unpacker {
         let seconds = header.mtime().unwrap_or(0).min(u32::MAX.into());
         let time = Timespec { tv_sec: seconds as i64, tv_nsec: entry.nanoseconds.into() };
         if kind.is_dir() && self.folder_bytes < MAX_FOLDER_BYTES {
-            self.folder_bytes += path.as_os_str().len();
-            self.folder_times.push((path.into(), time));
+            let real = path.canonicalize().unwrap_or_else(|_| path.into());
+            self.folder_bytes += real.as_os_str().len();
+            self.folder_times.push((real, time));
         }
         set_time(path, time)
     }
@@ -229,4 +234,40 @@ fn set_time(path: &Path, time: Timespec) -> io::Result<()> {
         &Timestamps { last_access: time, last_modification: time },
         AtFlags::SYMLINK_NOFOLLOW,
     )?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    #[test]
+    fn a_folders_time_goes_to_nothing_that_takes_its_place() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("kept/inner")).unwrap();
+        let mut archive = tar::Builder::new(Vec::new());
+        for (kind, name, time) in [
+            (EntryType::Directory, "link/inner", 1),
+            (EntryType::Symlink, "link", 2),
+            (EntryType::Directory, "link/new", 3),
+            (EntryType::Regular, "link/new/file", 4),
+            (EntryType::Directory, "file", 5),
+            (EntryType::Regular, "file", 6),
+        ] {
+            let mut header = tar::Header::new_gnu();
+            header.set_entry_type(kind);
+            header.set_mode(0o755);
+            header.set_size(0);
+            header.set_mtime(time);
+            archive.append_link(&mut header, name, "kept").unwrap();
+        }
+        let mut unpacker = Unpacker { most: Usage { bytes: u64::MAX, entries: u64::MAX }, ..Unpacker::default() };
+        let write = |entry: &mut Entry| unpacker.write(&root.path().join(&entry.path), entry, Path::to_owned);
+        each_entry(&archive.into_inner().unwrap()[..], identity, write).unwrap();
+        unpacker.finish();
+        let time = |name| root.path().join(name).metadata().unwrap().mtime();
+        assert_ne!(time("kept/inner"), 1);
+        assert_eq!((time("kept/new"), time("file")), (3, 6));
+    }
 }

@@ -59,6 +59,10 @@ impl Image {
         Self { dir: dir.into(), path: dir.join(IMAGE) }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn exists(&self) -> io::Result<bool> {
         self.path.try_exists()
     }

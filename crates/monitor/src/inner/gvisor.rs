@@ -94,8 +94,13 @@ impl Kernel for Gvisor {
             let _ = rustix::thread::remove_capability_from_bounding_set(capability);
         }
         let kills = self.files.as_ref().map(|(_, kills)| pass_on(kills.try_clone()?)).transpose()?;
+        // Any user can open the agent's descriptors in gVisor's /proc, as far as their modes allow.
+        let spool = open_spool(DISK)?;
+        for file in self.files.iter().map(|(_, kills)| kills.as_fd()).chain([spool.as_fd()]) {
+            rustix::fs::fchmod(file, Mode::RUSR | Mode::WUSR)?;
+        }
         Ok((
-            open_spool(DISK)?,
+            spool,
             Boot {
                 is_on_gvisor: true,
                 oom_kills: kills.map(|fd| Counter { fd, key: "oom_kill".into() }),

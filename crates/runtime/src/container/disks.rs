@@ -102,6 +102,19 @@ impl Disks for Container {
         self.flush_disk(dir)
     }
 
+    fn copy_volume(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let _turn = self.mounting.lock();
+        self.copy_disk(from, to)
+    }
+
+    fn disk_path(&self, dir: &Path, is_volume: bool) -> io::Result<PathBuf> {
+        Ok(match (self.host.is_root, is_volume) {
+            (false, _) => dir.join(FOLDER),
+            (true, true) => Image::of(dir).path().into(),
+            (true, false) => self.shelf.image(dir)?.path().into(),
+        })
+    }
+
     fn workspace_changed(&self, dir: &Path) -> io::Result<bool> {
         let (_disk, layers) = self.writable_layers(dir)?;
         match fs::read_dir(layers.join(WORKSPACE).join("upper")) {
@@ -126,6 +139,13 @@ impl Disks for Container {
     }
 
     fn sweep_disks(&self) -> io::Result<()> {
-        if self.host.is_root { self.shelf.sweep() } else { Ok(()) }
+        if !self.host.is_root {
+            return Ok(());
+        }
+        // The last server may have ended while it copied one.
+        for volume in fs::read_dir(self.data_dir.join("volumes"))? {
+            self.mounted(&volume?.path()).iter().flatten().try_for_each(Disk::thaw)?;
+        }
+        self.shelf.sweep()
     }
 }

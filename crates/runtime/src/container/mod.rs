@@ -28,7 +28,7 @@ use stockade_jail::{Context, Process, Spawner, sealed_program};
 
 use crate::memory::{self, Saver};
 use crate::nest::{self, Launch, Origin, Tools};
-use crate::{Capabilities, Disks, Kernel, Machine, Runtime, Sockets, Spec, Visited};
+use crate::{Boundary, Capabilities, Disks, Kernel, Machine, Runtime, Sockets, Spec, Visited};
 
 pub(crate) const GUEST: &[u8] = include_bytes!(concat!(env!("STOCKADE_PROGRAMS"), "/stockade-guest"));
 
@@ -272,8 +272,8 @@ impl Runtime for Container {
         self.host.capabilities()
     }
 
-    fn check(&self, kernel: Kernel) -> Result<bool, Check> {
-        Tools::find(&self.data_dir, kernel, self.host.is_root).map(|tools| tools.is_emulated)
+    fn check(&self, kernel: Kernel) -> Result<Boundary, Check> {
+        Tools::find(&self.data_dir, kernel, self.host.is_root).map(|tools| Boundary::of(&tools))
     }
 
     fn start(&self, dir: &Path, spec: &Spec) -> io::Result<Box<dyn Machine>> {

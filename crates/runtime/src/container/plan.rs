@@ -13,7 +13,8 @@ use super::host::Host;
 use crate::Spec;
 
 pub fn draw(host: &Host, dir: &Path, scratch: &Path, spec: &Spec, range: Option<&Range>) -> io::Result<Plan> {
-    let cgroup = host.cgroup.child(&format!("stockade-{}", dir.file_name().unwrap_or_default().display()));
+    // Not named after its folder, which a copy of the data directory has too.
+    let cgroup = host.cgroup.child(&format!("stockade-{:016x}", getrandom::u64()?));
     let workload = cgroup.workload();
 
     let mut handles = Vec::new();

@@ -1,5 +1,6 @@
 //! The tiers that have a kernel of their own. Each is a container's jail and disk, with a monitor in the agent's place.
 
+mod boundary;
 mod initramfs;
 mod installing;
 pub mod memory;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+pub use boundary::Boundary;
 pub use installing::{KernelFiles, install};
 use sha2::{Digest, Sha256};
 use stockade_jail::{FIRST_HANDLE_FD, Handle, LISTENER_FD, Plan};

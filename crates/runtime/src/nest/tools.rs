@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use stockade_wire::nest;
 
-use super::Kernel;
+use super::{Boundary, Kernel};
 use crate::Check;
 
 pub const KVM: &str = "/dev/kvm";
@@ -16,6 +16,7 @@ const FOLDERS: [&str; 2] = ["usr/local/bin", "usr/bin"];
 pub struct Tools {
     pub kernel: Kernel,
     pub folder: PathBuf,
+    pub on_host: PathBuf,
     /// In the jail.
     pub program: PathBuf,
     pub is_emulated: bool,
@@ -86,36 +87,29 @@ impl Tools {
             version += &stamp(&folder.join(nest::KERNEL)).ok_or_else(|| absent("its kernel"))?;
         }
         version += &format!("{name} {is_emulated} {:?}", of_processor("flags"));
-        Ok(Self { kernel, folder, program, is_emulated, version })
+        Ok(Self { kernel, folder, on_host, program, is_emulated, version })
     }
 }
 
 pub fn diagnose_tiers(data_dir: &Path) -> std::io::Result<[Check; 2]> {
     let is_root = stockade_jail::users::is_host_root()?;
-    Ok([Kernel::Gvisor, Kernel::Microvm].map(|kernel| match Tools::find(data_dir, kernel, is_root) {
-        Ok(tools) if tools.is_emulated => Check::limited(
-            kernel.name(),
-            "installed, but KVM does not work here",
-            "use a host that has it; for tests, `serve --allow-emulation`",
-        ),
-        Ok(tools)
-            if kernel == Kernel::Gvisor
-                && find_program(&tools.folder, kernel).is_some_and(|(it, _)| is_old_runsc(&it)) =>
-        {
-            Check::limited(
-                "gvisor",
-                "runsc is from before 2024, and some programs fail on it",
+    let check = |tools: Tools| {
+        let (name, versions) = (tools.kernel.name(), Boundary::of(&tools).describe());
+        match tools.kernel {
+            Kernel::Microvm if tools.is_emulated => Check::limited(
+                name,
+                format!("{versions}; KVM does not work here"),
+                "use a host that has it; for tests, `serve --allow-emulation`",
+            ),
+            Kernel::Microvm => Check::ok(name, format!("{versions}; KVM works")),
+            Kernel::Gvisor if is_old_runsc(&tools.on_host) => Check::limited(
+                name,
+                format!("{versions} is from before 2024, and some programs fail on it"),
                 "run `stockade tier install gvisor`, or put a newer one in /usr/local/bin",
-            )
+            ),
+            Kernel::Gvisor => Check::ok(name, versions),
         }
-        Ok(_) => Check::ok(
-            kernel.name(),
-            if kernel == Kernel::Gvisor {
-                "runsc is installed"
-            } else {
-                "QEMU and a kernel are installed, and KVM works"
-            },
-        ),
-        Err(check) => check,
-    }))
+    };
+    Ok([Kernel::Gvisor, Kernel::Microvm]
+        .map(|kernel| Tools::find(data_dir, kernel, is_root).map_or_else(|it| it, check)))
 }

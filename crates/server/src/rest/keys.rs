@@ -1,7 +1,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use stockade_api::{CreateKey, DashboardLink, IssuedKey, Key, Page};
+use stockade_api::{CreateKey, DashboardLink, IssuedKey, Key, Page, RotateKey, ServerKey};
 
 use super::extract::{Authenticated, Object, Path};
 use super::reply::Reply;
@@ -34,6 +34,34 @@ pub async fn list(Authenticated(control, caller): Authenticated) -> Reply<Json<P
 )]
 pub async fn delete(Authenticated(control, caller): Authenticated, Path(id): Path<String>) -> Reply<StatusCode> {
     control.delete_key(caller, id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Give a key a new secret (administrator only)
+#[utoipa::path(
+    post, path = "/keys/{id}/rotate", operation_id = "rotate_key", request_body = RotateKey,
+    params(("id" = String, Path, description = "The key's id")),
+    responses((status = 200, description = "The key, shown this once", body = IssuedKey)),
+)]
+pub async fn rotate(
+    Authenticated(control, caller): Authenticated,
+    Path(id): Path<String>,
+    Object(request): Object<RotateKey>,
+) -> Reply<Json<IssuedKey>> {
+    Ok(Json(control.rotate_key(caller, id, request).await?))
+}
+
+/// Replace one of the server's own keys (administrator only)
+#[utoipa::path(
+    post, path = "/server-keys/{kind}/rotate", operation_id = "rotate_server_key",
+    params(("kind" = inline(ServerKey), Path, description = "Which")),
+    responses((status = 204, description = "Rotated")),
+)]
+pub async fn rotate_own(
+    Authenticated(control, caller): Authenticated,
+    Path(kind): Path<ServerKey>,
+) -> Reply<StatusCode> {
+    control.rotate_server_key(caller, kind).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -4,7 +4,8 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde::Deserialize;
 use stockade_api::{
-    CreateSnapshot, ForkRequest, Forked, ImportRequest, Page, RestoreRequest, Restored, Sandbox, Snapshot,
+    BackupRequest, CreateSnapshot, ForkRequest, Forked, ImportRequest, Page, RestoreRequest, Restored, Sandbox,
+    Snapshot,
 };
 use stockade_control::Content;
 use utoipa::IntoParams;
@@ -95,7 +96,19 @@ pub async fn export(
     Ok(attachment("application/x-tar", Content { size: None, bytes: control.export(caller, id).await? }))
 }
 
-/// Make a sandbox from such an archive
+/// Download all of the server's state as one archive (administrator only)
+#[utoipa::path(
+    post, path = "/backup", operation_id = "back_up", request_body = BackupRequest,
+    responses((status = 200, description = "For `stockade backup restore`", body = inline(Binary), content_type = "application/x-tar")),
+)]
+pub async fn back_up(
+    Authenticated(control, caller): Authenticated,
+    Object(request): Object<BackupRequest>,
+) -> Reply<Response> {
+    Ok(attachment("application/x-tar", Content { size: None, bytes: control.back_up(caller, request).await? }))
+}
+
+/// Make a sandbox from an export
 #[utoipa::path(
     post, path = "/imports", operation_id = "import_sandbox", params(ImportRequest),
     request_body(content = inline(Binary), content_type = "application/x-tar"),

@@ -34,11 +34,12 @@ impl Images {
         let user = record.settings.user.unwrap_or_else(|| "root".into());
         let targets = record.caches.iter().flatten().map(|cache| &cache.mount.target);
         let folders: Vec<&String> = record.settings.workdir.iter().chain(targets).collect();
-        let name = Digest::of(serde_json::to_vec(&self.fittings(&folders, "")).map_err(Error::internal)?);
+        let trusted_pem = self.trusted_pem.lock().clone();
+        let name = Digest::of(serde_json::to_vec(&fittings(&folders, &trusted_pem, "")).map_err(Error::internal)?);
         let dir = self.record_dir(id).join(format!("fitted-{:.16}", name.digits()));
         let turn = (!dir.exists()).then(|| self.fitting.lock());
         if turn.is_some() && !dir.exists() {
-            let fittings = self.fittings(&folders, &trust::host_roots());
+            let fittings = fittings(&folders, &trusted_pem, &trust::host_roots());
             let (draft, task) = (self.draft()?, Task::Fit { owners: self.owners, user: user.clone() });
             let json = serde_json::to_vec(&fittings).map_err(Error::internal)?;
             let (_, ids): (_, Option<(u32, u32)>) =
@@ -82,34 +83,33 @@ impl Images {
     /// The files that are wholly this layer's. What a build's step does to them is no part of its result.
     pub(super) fn generated(&self) -> impl Iterator<Item = PathBuf> {
         let whole = |fitting| if let Fitting::File { path, .. } = fitting { Some(path) } else { None };
-        self.fittings(&[], "").into_iter().filter_map(whole)
+        fittings(&[], &self.trusted_pem.lock(), "").into_iter().filter_map(whole)
     }
+}
 
-    /// An image with no roots of its own gets the host's.
-    fn fittings(&self, folders: &[&String], host_roots: &str) -> Vec<Fitting> {
-        let append = |path: &str, text: &str, otherwise: Option<&str>| Fitting::Append {
-            path: path.into(),
-            text: text.into(),
-            otherwise: otherwise.map(String::from),
-        };
-        let mut fittings = Vec::from(["/dev", "/proc", "/sys"].map(|path| Fitting::MountPoint(path.into())));
-        fittings.push(Fitting::Folder { path: "/tmp".into(), mode: 0o1777 });
-        fittings.extend(folders.iter().map(|path| Fitting::Folder { path: path.into(), mode: 0o755 }));
-        fittings.extend(
-            etc::network_files().map(|(name, text)| Fitting::File { path: format!("/etc/{name}").into(), text }),
-        );
-        fittings.push(Fitting::File { path: trust::ADDED_ROOTS.into(), text: self.trusted_pem.clone() });
-        fittings.extend(trust::OTHER_BUNDLES.map(|path| append(path, &self.trusted_pem, None)));
-        fittings.push(append(trust::BUNDLE, &self.trusted_pem, Some(host_roots)));
-        // `update-ca-certificates` makes the bundle anew, and includes this folder.
-        for (index, text) in trust::certificates(&self.trusted_pem).enumerate() {
-            fittings.push(Fitting::File {
-                path: format!("/usr/local/share/ca-certificates/stockade-{index}.crt").into(),
-                text,
-            });
-        }
-        // A workspace belongs to uid 1000, and git would not touch it as the image's user.
-        fittings.push(append("/etc/gitconfig", "[safe]\n\tdirectory = /workspace\n", Some("")));
-        fittings
+/// An image with no roots of its own gets the host's.
+fn fittings(folders: &[&String], trusted_pem: &str, host_roots: &str) -> Vec<Fitting> {
+    let append = |path: &str, text: &str, otherwise: Option<&str>| Fitting::Append {
+        path: path.into(),
+        text: text.into(),
+        otherwise: otherwise.map(String::from),
+    };
+    let mut fittings = Vec::from(["/dev", "/proc", "/sys"].map(|path| Fitting::MountPoint(path.into())));
+    fittings.push(Fitting::Folder { path: "/tmp".into(), mode: 0o1777 });
+    fittings.extend(folders.iter().map(|path| Fitting::Folder { path: path.into(), mode: 0o755 }));
+    fittings
+        .extend(etc::network_files().map(|(name, text)| Fitting::File { path: format!("/etc/{name}").into(), text }));
+    fittings.push(Fitting::File { path: trust::ADDED_ROOTS.into(), text: trusted_pem.into() });
+    fittings.extend(trust::OTHER_BUNDLES.map(|path| append(path, trusted_pem, None)));
+    fittings.push(append(trust::BUNDLE, trusted_pem, Some(host_roots)));
+    // `update-ca-certificates` makes the bundle anew, and includes this folder.
+    for (index, text) in trust::certificates(trusted_pem).enumerate() {
+        fittings.push(Fitting::File {
+            path: format!("/usr/local/share/ca-certificates/stockade-{index}.crt").into(),
+            text,
+        });
     }
+    // A workspace belongs to uid 1000, and git would not touch it as the image's user.
+    fittings.push(append("/etc/gitconfig", "[safe]\n\tdirectory = /workspace\n", Some("")));
+    fittings
 }

@@ -11,7 +11,7 @@ mod pull;
 mod steps;
 mod sweep;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::{fs, io};
@@ -48,7 +48,7 @@ pub struct Images {
     pub owners: Owners,
     headroom: u64,
     /// The certificates that sandboxes trust beside the image's own.
-    trusted_pem: String,
+    trusted_pem: Mutex<String>,
     /// By the id of an image or the key of a layer.
     held: Mutex<HashMap<Digest, Weak<()>>>,
     /// New images, until control has recorded them.
@@ -116,7 +116,39 @@ impl Images {
             Ids::One => Owners::Flat,
         };
         let (held, unsettled, fitting, pulls) = Default::default();
-        Ok(Self { dir, runtime, settings, owners, headroom, trusted_pem, held, unsettled, fitting, pulls })
+        Ok(Self {
+            dir,
+            runtime,
+            settings,
+            owners,
+            headroom,
+            trusted_pem: trusted_pem.into(),
+            held,
+            unsettled,
+            fitting,
+            pulls,
+        })
+    }
+
+    /// In place of those that it was opened with.
+    pub fn trust(&self, pem: String) {
+        *self.trusted_pem.lock() = pem;
+    }
+
+    /// Gives the folder of every image and of each of their layers. None is swept while the holds exist.
+    pub fn hold_all(&self) -> io::Result<(BTreeSet<PathBuf>, Vec<Hold>)> {
+        let (mut folders, mut holds) = (BTreeSet::new(), Vec::new());
+        for id in list(&self.dir.join("records"))? {
+            holds.push(self.hold(&id));
+            let Record { layers, caches: None, .. } = (match read(&self.record_dir(&id).join(RECORD)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                record => record?,
+            }) else {
+                continue;
+            };
+            folders.extend(layers.iter().map(|key| self.layer_dir(key)).chain([self.record_dir(&id)]));
+        }
+        Ok((folders, holds))
     }
 
     pub fn settle(&self, id: &Digest) {

@@ -22,7 +22,7 @@ use crate::workspace::Layer;
 use crate::{ByteStream, blocking, space};
 
 /// A symlink whose target is the sandbox's id.
-const OWNER: &str = "owner";
+pub const OWNER: &str = "owner";
 
 /// What an instance's filesystem has beside the template.
 pub struct Fittings {

@@ -36,6 +36,8 @@ struct Shared {
     image: Option<Arc<Fitted>>,
     startup: Startup,
     ready: Mutex<VecDeque<Instance>>,
+    /// Held while one is made.
+    making: tokio::sync::Mutex<()>,
     taken: Notify,
     closing: CancellationToken,
     tasks: TaskTracker,
@@ -50,8 +52,8 @@ impl Pool {
         image: Option<Arc<Fitted>>,
         startup: Startup,
     ) -> Self {
-        let (ready, taken, closing, tasks) = Default::default();
-        Self(Arc::new(Shared { tier, factory, size, limits, image, startup, ready, taken, closing, tasks }))
+        let (ready, making, taken, closing, tasks) = Default::default();
+        Self(Arc::new(Shared { tier, factory, size, limits, image, startup, ready, making, taken, closing, tasks }))
     }
 
     pub fn start(&self) {
@@ -76,10 +78,21 @@ impl Pool {
         }
     }
 
+    /// Replaces all that were begun before this call.
+    pub async fn renew(&self) {
+        let _making = self.0.making.lock().await;
+        self.empty().await;
+        self.0.taken.notify_one();
+    }
+
     pub async fn drain(&self) {
         self.0.closing.cancel();
         self.0.tasks.close();
         self.0.tasks.wait().await;
+        self.empty().await;
+    }
+
+    async fn empty(&self) {
         let ready = std::mem::take(&mut *self.0.ready.lock());
         join_all(ready.into_iter().map(Instance::discard)).await;
     }
@@ -99,7 +112,12 @@ impl Shared {
         self.factory.require_space()?;
         let fittings = Fittings::new(&self.parts(), &Default::default(), Default::default()).on(self.tier);
         let instance = self.factory.create(self.limits, fittings).await?;
-        let start = async { startup::run(&self.guest(&instance)?, &self.startup, &Default::default()).await };
+        let start = async {
+            if self.tier == Tier::Gvisor {
+                startup::rehearse(self.guest(&instance)?).await?;
+            }
+            startup::run(&self.guest(&instance)?, &self.startup, &Default::default()).await
+        };
         if let Some(Err(error)) = self.closing.run_until_cancelled(start).await {
             instance.discard().await;
             return Err(error);
@@ -115,12 +133,12 @@ async fn refill(pool: Arc<Shared>) {
             tokio::time::sleep(if pool.tier == Tier::Gvisor { GVISOR_COURTESY } else { COURTESY }).await;
             continue;
         }
-        match pool.make().await {
-            Ok(instance) => pool.ready.lock().push_back(instance),
-            Err(error) => {
-                tracing::warn!(%error, "cannot refill the warm pool");
-                pool.closing.run_until_cancelled(tokio::time::sleep(AFTER_FAILURE)).await;
-            }
+        let making = pool.making.lock().await;
+        let made = pool.make().await.map(|instance| pool.ready.lock().push_back(instance));
+        drop(making);
+        if let Err(error) = made {
+            tracing::warn!(%error, "cannot refill the warm pool");
+            pool.closing.run_until_cancelled(tokio::time::sleep(AFTER_FAILURE)).await;
         }
     }
 }

@@ -8,8 +8,9 @@ use stockade_api::{Code, Error, ExecEvent, Offsets, Outcome, ProcessId, Result};
 use stockade_wire::START_CONTEXT;
 use tokio::time::{Instant, sleep};
 
+use crate::files::{FileOperation, FilePath};
 use crate::guest::Guest;
-use crate::{Command, Events, Program, Startup};
+use crate::{Command, Events, FileRequest, Program, Startup};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// How much of a command's output an error quotes.
@@ -39,6 +40,14 @@ pub async fn run(guest: &Guest, startup: &Startup, env: &BTreeMap<String, String
         let hint = "change them with `stockade template set`; a start command's network is the sandbox's";
         return Err(Error::new(Code::NotReady, message + &start_output(guest).await.unwrap_or_default(), hint));
     }
+}
+
+/// gVisor is slow the first time that a process makes each system call, or a path is looked up. A file operation takes
+/// a command's way, and leaves no trace.
+pub async fn rehearse(guest: Guest) -> Result<()> {
+    let (path, operation) = (FilePath::Text("/usr/bin".into()), FileOperation::Stat);
+    let reply = guest.file(FileRequest { path, user: None, is_privileged: false, operation }, None).await?;
+    reply.bytes.try_for_each(async |_| Ok(())).await
 }
 
 /// Exiting with 0 is no failure: it may have left its server in the background.

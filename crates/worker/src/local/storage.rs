@@ -17,10 +17,10 @@ use crate::{Arrived, Blueprint, ByteStream, Footing, Presets, Purpose, Storage, 
 
 pub struct Snapshot {
     pub footing: Footing,
-    purpose: Purpose,
-    _parts: Parts,
+    pub purpose: Purpose,
+    pub parts: Parts,
     /// Read while it is copied, and written when it is removed.
-    is_there: RwLock<bool>,
+    pub is_there: RwLock<bool>,
 }
 
 fn gone() -> Error {
@@ -98,8 +98,8 @@ impl Storage for LocalWorker {
         self.remove_all_but("volumes", volumes.into_iter().collect()).await?;
         for (id, footing) in snapshots {
             let workspace = footing.workspace.as_ref().and_then(|it| self.workspaces.hold(&footing.project, it).ok());
-            let (_parts, is_there) = (Parts { image: None, workspace }, self.snapshot_dir(&id).exists().into());
-            self.snapshots.lock().insert(id, Snapshot { footing, purpose: Purpose::Keeping, _parts, is_there }.into());
+            let (parts, is_there) = (Parts { image: None, workspace }, self.snapshot_dir(&id).exists().into());
+            self.snapshots.lock().insert(id, Snapshot { footing, purpose: Purpose::Keeping, parts, is_there }.into());
         }
         Ok(())
     }
@@ -113,10 +113,10 @@ impl Storage for LocalWorker {
     async fn snapshot(&self, id: &SandboxId, snapshot: &SnapshotId, purpose: Purpose) -> Result<(u64, bool)> {
         let (sandbox, dir) = (self.find(id)?, self.snapshot_dir(snapshot));
         let Blueprint { project, image, workspace, .. } = sandbox.blueprint.clone();
-        let (footing, _parts) = (Footing { project, image, workspace }, sandbox.parts.clone());
+        let (footing, parts) = (Footing { project, image, workspace }, sandbox.parts.clone());
         self.snapshots
             .lock()
-            .insert(snapshot.clone(), Arc::new(Snapshot { footing, purpose, _parts, is_there: true.into() }));
+            .insert(snapshot.clone(), Arc::new(Snapshot { footing, purpose, parts, is_there: true.into() }));
         let make = async {
             let bytes = self.room_for_copy(sandbox.instance.dir.clone()).await?;
             fs::create_dir(&dir).map_err(|error| Error::data_io("make the snapshot", &error))?;
@@ -172,6 +172,10 @@ impl Storage for LocalWorker {
 
     async fn export(&self, id: &SandboxId, manifest: Vec<u8>) -> Result<ByteStream> {
         self.export_sandbox(id, manifest).await
+    }
+
+    async fn back_up(self: Arc<Self>, files: Vec<(String, ByteStream)>) -> Result<ByteStream> {
+        self.begin_backup(files).await
     }
 
     async fn import(

@@ -32,7 +32,7 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 pub struct HostTemplate {
     dir: PathBuf,
     layer_user: Option<u32>,
-    trusted_pem: String,
+    trusted_pem: Mutex<String>,
     current: Mutex<Option<Generation>>,
     /// Held while dpkg's database is copied, so that a burst of creates does it once.
     copying: Mutex<()>,
@@ -55,10 +55,16 @@ impl HostTemplate {
         Ok(Self {
             dir: data_dir.join("templates"),
             layer_user,
-            trusted_pem,
+            trusted_pem: trusted_pem.into(),
             current: Mutex::default(),
             copying: Mutex::default(),
         })
+    }
+
+    /// In place of those that it was made with.
+    pub fn trust(&self, pem: String) {
+        let mut current = self.current.lock();
+        (*self.trusted_pem.lock(), *current) = (pem, None);
     }
 
     pub fn environment(&self) -> BTreeMap<String, String> {
@@ -122,7 +128,7 @@ impl HostTemplate {
         if let Some(fresh) = current.as_ref().filter(|generation| generation.stamps == stamps) {
             return Ok(fresh.clone());
         }
-        let (tree, folders) = describe(&self.trusted_pem);
+        let (tree, folders) = describe(&self.trusted_pem.lock());
         Ok(current.insert(Generation { stamps, dir: tree.store(&self.dir, self.layer_user)?, folders }).clone())
     }
 }

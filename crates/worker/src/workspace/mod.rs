@@ -57,6 +57,10 @@ pub struct Layer {
 }
 
 impl Layer {
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
     pub fn files(&self) -> PathBuf {
         self.dir.join("files")
     }

@@ -1,0 +1,111 @@
+//! Work that takes seconds, in a sandbox that runs already and on the host.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use stockade_api::{CreateSandbox, Error, ExecRequest, Result};
+use stockade_client::Copy;
+
+use super::Args;
+use super::host::PATH;
+use super::keeping::fill;
+use super::measures::works;
+use super::report::Timing;
+use super::samples::Pair;
+use crate::print;
+use crate::scratch::Server;
+
+const MAX_ROUNDS: u32 = 7;
+const FUNCTIONS_IN_FILE: u64 = 40;
+const BUILD: &str = "ls *.c | xargs -P 2 -n 1 cc -O2 -c && cc -o tests *.o && ./tests";
+
+pub async fn measure(server: &Server, args: &Args) -> Result<Vec<Timing>> {
+    let (sources, archived, files) = (server.dir.join("sources"), server.dir.join("archived"), args.scaled(20_000));
+    let make = || {
+        write_sources(&sources, args.scaled(24))?;
+        fill(&archived.join("files"), files, 2000)?;
+        works(Command::new("tar").args(["-cf", "files.tar", "--remove-files", "files"]).current_dir(&archived));
+        Ok(())
+    };
+    make().map_err(|error| Error::data_io("make the files to measure with", &error))?;
+    let mut jobs = vec![
+        ("build and test of a generated C project".into(), &sources, BUILD, 1.15),
+        (format!("unpacking {files} small files"), &archived, "tar --no-same-owner -xf files.tar", 1.6),
+    ];
+    if let Some((folder, command)) = args.project.as_ref().zip(args.project_command.as_deref()) {
+        jobs.push(("build and test of the project given".into(), folder, command, 1.15));
+    }
+    let mut timings = Vec::new();
+    for (measure, folder, command, target) in jobs {
+        match compare(server, folder, command, args.runs.min(MAX_ROUNDS)).await? {
+            Some(pair) => timings.push(Timing::at_most_times(measure, pair, "on the host", target)),
+            None => print::note(format_args!("not measured, since it fails on the host: {measure}")),
+        }
+    }
+    Ok(timings)
+}
+
+/// Each round has a new copy of the folder, and on our side a new sandbox. Nothing is removed until the end, since ext4 is
+/// slow to reuse what has just been freed.
+async fn compare(server: &Server, folder: &Path, command: &str, rounds: u32) -> Result<Option<Pair>> {
+    let (client, copies, mut pair) =
+        (&server.client, tempfile::tempdir_in(&server.dir).map_err(Error::internal)?, Pair::default());
+    let shell =
+        |text: &str| ExecRequest { command: Some(text.into()), cwd: Some("~/work".into()), ..ExecRequest::default() };
+    for round in 0..rounds {
+        let (copy, mut bash) = (copies.path().join(round.to_string()), Command::new("bash"));
+        works(Command::new("cp").arg("-a").args([&folder.join("."), &copy]));
+        let id = client.create(&CreateSandbox::default()).await?.id.to_string();
+        Copy { files: client.files(&id), user: None, progress: Default::default() }
+            .upload(&copy, "work".as_ref())
+            .await?;
+
+        rustix::fs::sync();
+        bash.args(["-c", command])
+            .current_dir(&copy)
+            .env_clear()
+            .env("PATH", PATH)
+            .env("LANG", "C.UTF-8")
+            .env("HOME", copies.path());
+        let began = Instant::now();
+        if !works(&mut bash) {
+            return Ok(None);
+        }
+        pair.baseline.add(began, 0);
+        rustix::fs::sync();
+        pair.stockade.add(Instant::now(), usize::from(client.exec(&id, &shell(command)).await?.outcome.exit_code != 0));
+        client.delete(&id).await?;
+    }
+    Ok(Some(pair))
+}
+
+/// Files of functions that each sort an array, and a `main` that tests them all.
+fn write_sources(folder: &Path, files: u64) -> io::Result<()> {
+    fs::create_dir(folder)?;
+    let (mut declarations, mut calls) = (String::new(), String::new());
+    for file in 0..files {
+        let mut text = "#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n".to_owned();
+        for number in (0..FUNCTIONS_IN_FILE).map(|index| file * FUNCTIONS_IN_FILE + index) {
+            let size = 500 + number;
+            text += &format!(
+                "int test{number}(void) {{
+                    unsigned all[{size}];
+                    for (unsigned i = 0; i < {size}; i++) {{
+                        unsigned new = (i + {number}) * 2654435761u, at = i;
+                        for (; at > 0 && all[at - 1] > new; at--) all[at] = all[at - 1];
+                        all[at] = new;
+                    }}
+                    for (int i = 1; i < {size}; i++) if (all[i - 1] > all[i]) return puts(__func__), 1;
+                    return 0;
+                }}\n"
+            );
+            declarations += &format!("int test{number}(void);\n");
+            calls += &format!(" | test{number}()");
+        }
+        fs::write(folder.join(format!("part{file}.c")), text)?;
+    }
+    fs::write(folder.join("main.c"), format!("{declarations}int main(void) {{ return 0{calls}; }}\n"))
+}
