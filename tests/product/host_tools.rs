@@ -73,7 +73,7 @@ fn bench_reports_every_measure_and_cleans_up() {
         assert!([0, 1].iter().all(|way| report["egress"][way]["ratio"].as_f64() > Some(0.0)));
         let rates = report["transfers"]["rates"].as_array().unwrap();
         assert!(rates.len() == 3 && rates.iter().all(|rate| rate["mb_s"].as_f64() > Some(0.0)));
-        assert!(timings.iter().all(|timing| timing["stockade"]["failures"] == 0) && all("figures").count() == 2);
+        assert!(timings.iter().all(|timing| timing["stockade"]["failures"] == 0) && all("figures").count() == 3);
         for (runner, stages) in [("stockade container", 5), ("bwrap", 4)] {
             let is_whole = |it: &&Value| it["stages"].as_array().unwrap().len() == stages && it["failure_rate"] == 0.0;
             assert_eq!(all("stages").filter(|it| it["runner"] == runner).filter(is_whole).count(), 3, "{runner}");

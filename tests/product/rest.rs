@@ -117,7 +117,8 @@ fn a_burst_is_queued_and_a_full_server_says_so() {
     while let Some(after) = query {
         let page = stockade.request("GET", &format!("/sandboxes?limit=7{after}"), "").expect(200);
         listed.extend(page["items"].as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap().to_owned()));
-        query = page["next"].as_str().map(|next| format!("&after={next}"));
+        query =
+            page["next"].as_str().map(|next| format!("&after={}", next.replace('.', ["%2E", "."][listed.len() % 2])));
     }
     assert_eq!((listed.len(), &listed), (40, &stockade.ids()));
     let shared =

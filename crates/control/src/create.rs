@@ -204,6 +204,11 @@ impl Control {
     ) -> Result<(Operation, SandboxRecord)> {
         let create = async {
             let mut first = first?.hiding(&new.settings.env).on(&new.id);
+            if new.settings.tier == Tier::Isolate
+                && let Some(record) = self.create_isolate(caller, &new, &mut first).await?
+            {
+                return Ok((first, record));
+            }
             let created = self.try_create(caller, &new, None, Some(&mut first)).await?;
             created.map(|record| (first, record)).map_err(|_| name_taken(&new))
         };
@@ -256,7 +261,7 @@ impl Control {
     ) -> Result<std::result::Result<SandboxRecord, Insertion>> {
         let held = self.locks.hold(&new.id).await;
         let mut operation = creation(caller, "create", new)?;
-        match self.store.insert_sandbox(new.clone(), replay, self.declare(&mut operation).await?).await? {
+        match self.store.insert_sandbox(new.clone(), replay, self.declare(&mut operation).await?, None).await? {
             Insertion::New => {}
             other => return Ok(Err(other)),
         }

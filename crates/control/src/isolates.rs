@@ -3,8 +3,8 @@
 use stockade_api::{Code, CreateSandbox, Error, ExecRequest, Limit, Limits, Result, SandboxId, State, Tier};
 use stockade_store::{Change, Ending, SandboxRecord};
 
-use crate::create::policy_of;
-use crate::lifecycle::to;
+use crate::create::{creation, policy_of};
+use crate::lifecycle::{blueprint, to};
 use crate::operation::Operation;
 use crate::{Caller, Control};
 
@@ -46,6 +46,35 @@ impl Control {
         let memory_mib = memory_mib.min(MAX_MEMORY_MIB);
         record.limits = Limits { cpus: cpus.min(1.0), memory_mib, disk_mib: disk_mib.min(memory_mib), pids: 1 };
         Ok(record)
+    }
+
+    /// Until its call begins it is only a place on the worker, so one write does for its creation and that beginning.
+    /// Nothing if it takes the usual steps, which also record a refusal.
+    pub(crate) async fn create_isolate(
+        &self,
+        caller: &Caller,
+        new: &SandboxRecord,
+        call: &mut Operation,
+    ) -> Result<Option<SandboxRecord>> {
+        let is_plain = new.settings.follows.is_none() && new.name.is_none() && new.ends_at.is_none();
+        if !is_plain
+            || self.require_budget(new).await.is_err()
+            || self.worker.create(blueprint(new)?, Default::default()).await.is_err()
+        {
+            return Ok(None);
+        }
+        let record = async {
+            let mut operation = creation(caller, "create", new)?;
+            let (intent, next) = (self.declare(&mut operation).await?, Some(self.declare(call).await?));
+            let running = Change { ending: Some(operation.ending("ok")), next, ..to(State::Running, new) };
+            self.store.insert_sandbox(new.clone(), None, intent, Some(running)).await?;
+            self.observe(&operation, "ok");
+            Ok(Some(SandboxRecord { state: State::Running, generation: new.generation + 1, ..new.clone() }))
+        };
+        match record.await {
+            Err(error) => self.worker.delete(&new.id).await.and(Err(error)),
+            recorded => recorded,
+        }
     }
 
     /// Records how its call ended, and deletes it.

@@ -1,5 +1,5 @@
-//! The state machine. Every change of a sandbox's state goes through [`Control::change`], but for the end of an
-//! isolate.
+//! The state machine. Every change of a sandbox's state goes through [`Control::change`], but for an isolate's
+//! start and end.
 //!
 //! The store changes first and the worker second, so after a crash in between, reconciling finishes the job.
 

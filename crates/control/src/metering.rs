@@ -12,8 +12,8 @@ use crate::{Caller, Control, time_at};
 
 const TICK: Duration = Duration::from_secs(1);
 const RECENT_S: usize = 300;
-/// One that has been still for so long is read only this often. Its CPU time is a counter, so none is lost.
-const STILL_MS: i64 = 4900;
+/// One that has been still for the first time is read only once in the second. Its CPU time is a counter, so none is lost.
+const STILL_MS: [(i64, i64); 2] = [(4900, 4900), (30_000, 14_900)];
 /// Less CPU time than this, and less change in memory than this part of it, wait for a later write.
 const NOTICEABLE: (u64, u64) = (1_000_000, 100);
 const DISK_EVERY: Duration = Duration::from_secs(10);
@@ -89,7 +89,9 @@ impl Control {
         let wanted = {
             let mut gauges = self.gauges.awake.lock();
             gauges.retain(|id, _| awake.contains(id));
-            let can_wait = |gauge: &Gauge| at - gauge.stirred_at > STILL_MS && at - gauge.last.at < STILL_MS;
+            let can_wait = |gauge: &Gauge| {
+                STILL_MS.iter().any(|(still, every)| at - gauge.stirred_at > *still && at - gauge.last.at < *every)
+            };
             awake
                 .into_iter()
                 .filter(|id| is_last || due.contains(id) || !gauges.get(id).is_some_and(can_wait))

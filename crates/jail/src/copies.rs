@@ -91,7 +91,9 @@ impl Copy {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: `time` outlives the call. The clock is a process's, numbered as `clock_getcpuclockid` does.
         check(unsafe { libc::clock_gettime((!self.pid << 3) | 2, &mut time) }).ok()?;
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?;
+        let mut status = String::with_capacity(4096);
+        io::Read::read_to_string(&mut std::fs::File::open(format!("/proc/{}/status", self.pid)).ok()?, &mut status)
+            .ok()?;
         let bytes = |key| {
             let kib = status.lines().find_map(|line| line.strip_prefix(key))?.trim().strip_suffix(" kB")?;
             Some(kib.parse::<u64>().ok()? << 10)

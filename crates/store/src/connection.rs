@@ -26,7 +26,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../migrations/0004_lifecycle.sql"),
     include_str!("../migrations/0005_secret_notes.sql"),
     include_str!("../migrations/0006_evidence.sql"),
-    include_str!("../migrations/0007_key_rotation.sql"),
+    include_str!("../migrations/0007_rotation_and_idling.sql"),
 ];
 
 type Job = Box<dyn FnOnce(&mut Database) + Send>;

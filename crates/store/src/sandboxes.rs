@@ -242,12 +242,14 @@ fn change_state(transaction: &Transaction, old: &SandboxRecord, change: &Change)
 }
 
 impl Store {
-    /// Adds a sandbox with the intent to create it, unless that would repeat one or pass a quota.
+    /// Adds a sandbox with the intent to create it, unless that would repeat one or pass a quota. `then` is its first
+    /// change, if that can follow at once.
     pub async fn insert_sandbox(
         &self,
         new: SandboxRecord,
         replay: Option<Replay>,
         intent: Intent,
+        then: Option<Change>,
     ) -> Result<Insertion> {
         let settings = serde_json::to_string(&new.settings).map_err(Error::internal)?;
         self.write(move |transaction| {
@@ -301,6 +303,7 @@ impl Store {
             accounts::open(transaction, &new)?;
             budgets::enforce_sandboxes(transaction, &(&new).into(), 0)?;
             intent.insert(transaction, Some(&new.id))?;
+            then.iter().try_for_each(|change| change_state(transaction, &new, change).map(drop))?;
             Ok(Insertion::New)
         })
         .await
@@ -387,7 +390,10 @@ impl Store {
 
     /// Those of any project that have a lease and are in this state.
     pub async fn leased(&self, state: State) -> Result<Vec<SandboxRecord>> {
-        let sql = "SELECT * FROM sandboxes WHERE state = $1 AND (state <> 'running' OR lapses_at IS NOT NULL)";
+        let sql = match state {
+            State::Running => "SELECT * FROM sandboxes WHERE state = $1 AND lapses_at > 0",
+            _ => "SELECT * FROM sandboxes WHERE state = $1",
+        };
         let records = self.read(move |transaction| Ok(all(transaction, sql, [state.as_str()], read)?)).await?;
         Ok(records.into_iter().filter(|record| record.settings.lease.is_some()).collect())
     }
@@ -408,7 +414,8 @@ impl Store {
     pub async fn due(&self) -> Result<Vec<SandboxId>> {
         let sql = "SELECT id FROM sandboxes WHERE ends_at <= $1 UNION SELECT id FROM sandboxes WHERE lapses_at <= $1
                    UNION SELECT id FROM sandboxes WHERE warn_at <= $1 UNION SELECT id FROM sandboxes
-                   WHERE state <> 'stopped' AND state <> 'paused' AND (idle_at <= $1 OR state = 'deleted')";
+                   WHERE state <> 'stopped' AND state <> 'paused' AND idle_at <= $1
+            UNION SELECT id FROM sandboxes WHERE state <> 'stopped' AND state = 'deleted'";
         self.read(move |transaction| Ok(all(transaction, sql, [now()], |row| parsed(row, "id"))?)).await
     }
 

@@ -1,7 +1,7 @@
 //! The protocol between the host and the agent in a sandbox. No I/O of its own, so every tier shares it.
 //!
 //! Internal, but its bytes are a stored format: a sandbox outlives the server that made it, so a server speaks every
-//! version from [`OLDEST_VERSION`] on. `docs/formats.md` describes it.
+//! version from [`OLDEST_VERSION`] on. `docs/compatibility.md` describes it.
 #![forbid(unsafe_code)]
 
 mod boot;

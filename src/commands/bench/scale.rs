@@ -1,5 +1,6 @@
 //! Many sandboxes: idle, arriving at once, busy, and stopped.
 
+use std::fs;
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -36,8 +37,26 @@ async fn watch_processors(sandboxes: u32) -> f64 {
     busy.percent_of_a_core()
 }
 
+/// Of the server, and of each sandbox's first process, which is all that runs in an idle one.
+fn own_cpu_s(server: &Server) -> f64 {
+    let number = |pid: &str, file: &str, index: usize| {
+        let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
+        text.rsplit(") ").next()?.split(' ').nth(index)?.parse::<f64>().ok()
+    };
+    let agents = fs::read_dir(server.dir.join("sandboxes")).into_iter().flatten().flatten();
+    let of_agent = |dir: fs::DirEntry| {
+        number(fs::read_link(dir.path().join("init")).ok()?.to_str()?.split(' ').next()?, "schedstat", 0)
+    };
+    let ticks: f64 = [11, 12].into_iter().filter_map(|index| number(&server.pid.to_string(), "stat", index)).sum();
+    ticks / rustix::param::clock_ticks_per_second() as f64 + agents.filter_map(of_agent).sum::<f64>() / 1e9
+}
+
 /// Each has run one command. What all sandboxes share is loaded for the first, which is not counted.
-pub async fn idle(Server { client, .. }: &Server, &Args { alive, runs, .. }: &Args, report: &mut Report) -> Result<()> {
+pub async fn idle(
+    server @ Server { client, .. }: &Server,
+    &Args { alive, runs, .. }: &Args,
+    report: &mut Report,
+) -> Result<()> {
     let first = client.create(&CreateSandbox::default()).await?;
     let mut pair = Pair { baseline: execs(client, first.id.as_str(), runs).await, ..Pair::default() };
     let (before, mut failures) = (Reading::take().await?, 0);
@@ -47,12 +66,16 @@ pub async fn idle(Server { client, .. }: &Server, &Args { alive, runs, .. }: &Ar
     }
     sleep(alive * SETTLING).await;
     let mib_each = Reading::take().await?.kib_used_since(&before) / 1024.0 / f64::from(alive);
+    let (own_s, began) = (own_cpu_s(server), Instant::now());
     let percent = (watch_processors(alive).await - quiet).max(0.0);
+    let watched_s = began.elapsed().as_secs_f64();
+    let own_percent = 100.0 * (own_cpu_s(server) - own_s) / watched_s;
     pair.stockade = execs(client, first.id.as_str(), runs).await;
 
     report.figures.extend([
         Figure::at_most(format!("host memory for each of {alive} idle sandboxes"), mib_each, "MiB", 3.0, failures),
-        Figure::at_most("host CPU for all of those", percent, "% of a core", 2.0, failures),
+        Figure::at_most("CPU of the server and all of those", own_percent, "% of a core", 2.0, failures),
+        Figure::at_most("the rise in the whole host's CPU use", percent, "% of a core", 2.0, failures),
     ]);
     report.timings.push(Timing::at_most_times(format!("exec beside {alive} idle sandboxes"), pair, "alone", 1.5));
     Ok(())

@@ -16,7 +16,7 @@ use super::measures::works;
 use super::report::Timing;
 use super::samples::Pair;
 use crate::print;
-use crate::scratch::Server;
+use crate::scratch::{Server, delete_all};
 
 const MAX_ROUNDS: u32 = 7;
 const FUNCTIONS_IN_FILE: u64 = 40;
@@ -48,8 +48,8 @@ pub async fn measure(server: &Server, args: &Args) -> Result<Vec<Timing>> {
     Ok(timings)
 }
 
-/// Each round has a new copy of the folder, and on our side a new sandbox. Nothing is removed until the end, since ext4 is
-/// slow to reuse what has just been freed.
+/// Each round has a new copy of the folder, and on our side a new sandbox. Nothing is removed until the end: memory and
+/// inodes that one side has just freed would change the speed of the other.
 async fn compare(server: &Server, folder: &Path, command: &str, rounds: u32) -> Result<Option<Pair>> {
     let (client, copies, mut pair) =
         (&server.client, tempfile::tempdir_in(&server.dir).map_err(Error::internal)?, Pair::default());
@@ -77,9 +77,8 @@ async fn compare(server: &Server, folder: &Path, command: &str, rounds: u32) -> 
         pair.baseline.add(began, 0);
         rustix::fs::sync();
         pair.stockade.add(Instant::now(), usize::from(client.exec(&id, &shell(command)).await?.outcome.exit_code != 0));
-        client.delete(&id).await?;
     }
-    Ok(Some(pair))
+    delete_all(client).await.map(|()| Some(pair))
 }
 
 /// Files of functions that each sort an array, and a `main` that tests them all.

@@ -50,7 +50,9 @@ pub async fn list(
     Authenticated(control, caller): Authenticated,
     Query(paging): Query<Paging>,
 ) -> Reply<Json<Page<Sandbox>>> {
-    Ok(Json(control.list(caller, paging.after, paging.limit).await?))
+    // The query's parser leaves it encoded, since for files it is a path.
+    let after = paging.after.map(|it| percent_encoding::percent_decode_str(&it).decode_utf8_lossy().into());
+    Ok(Json(control.list(caller, after, paging.limit).await?))
 }
 
 /// Describe a sandbox
