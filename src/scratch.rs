@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
 use rustix::process::{Pid, Signal, kill_process};
 use stockade_api::{ApiKey, Code, Error, InProject, Result};
 use stockade_client::Client;
@@ -60,6 +61,7 @@ pub async fn with_server_of<T>(program: &Path, pool: usize, work: impl AsyncFnOn
     let authority =
         Authority::generate().and_then(|pem| Authority::from_pem(pem.as_bytes())).map_err(Error::internal)?;
     fs::write(dir.path().join(TRUSTED), authority.certificate_pem()).map_err(unusable)?;
+    let mut signals = crate::attach::listen().map_err(Error::internal)?;
     let (server, url) = start(program, dir.path(), &key, "127.0.0.1:0", pool).await?;
     let address = url.trim_start_matches("http://").parse().map_err(Error::internal)?;
     let running = Server {
@@ -73,7 +75,7 @@ pub async fn with_server_of<T>(program: &Path, pool: usize, work: impl AsyncFnOn
     };
     let result = tokio::select! {
         result = work(&running) => result,
-        _ = tokio::signal::ctrl_c() => Err(Error::invalid("interrupted", "run it again for a result")),
+        _ = signals.next() => Err(Error::invalid("interrupted", "run it again for a result")),
     };
     let cleaned = delete_all(&running.client).await.and(delete_templates(&running.client).await);
     let Server { client, process, .. } = running;

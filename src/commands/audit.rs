@@ -104,7 +104,13 @@ impl Args {
                 return Ok(());
             }
         }
-        let ended = || Error::new(Code::Unreachable, "the server has ended", "go on with --after and the last number");
+        let ended = || {
+            Error::new(
+                Code::Unreachable,
+                "the server has ended, or no longer takes the key",
+                "go on with --after and the last number",
+            )
+        };
         if follow { Err(ended()) } else { Ok(()) }
     }
 }

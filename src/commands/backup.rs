@@ -66,10 +66,6 @@ fn restore(file: PathBuf, encryption_key: Option<PathBuf>) -> Result<()> {
         Box::new(std::fs::File::open(&file).map_err(unreadable)?)
     };
     let data_dir = connect::data_dir()?;
-    if !stockade_server::restore(&data_dir, archive, encryption_key.as_deref())? {
-        print::note(
-            "it has no encryption key: put `sealing.key` in it before a server starts, or set its secrets again",
-        );
-    }
+    stockade_server::restore(&data_dir, archive, encryption_key.as_deref())?.into_iter().for_each(print::note);
     print::line(format_args!("restored to {}", data_dir.display()))
 }

@@ -24,6 +24,10 @@ impl Args {
                 }
             })?;
         }
-        Err(Error::new(Code::Unreachable, "the server has ended", "run it again; what still holds is repeated"))
+        Err(Error::new(
+            Code::Unreachable,
+            "the server has ended, or no longer takes the key",
+            "run it again; what still holds is repeated",
+        ))
     }
 }

@@ -86,7 +86,10 @@ impl Args {
             allow_emulation,
             on_demand,
         };
-        let served = super::block_on(tokio::runtime::Builder::new_multi_thread(), serve(options));
+        let mut threads = tokio::runtime::Builder::new_multi_thread();
+        // A build's step is a run inside a create, which in a debug build needs more than the usual 2 MiB.
+        threads.thread_stack_size(8 << 20);
+        let served = super::block_on(threads, serve(options));
         if let Some(error) = served.as_ref().err().filter(|_| on_demand) {
             print::json(error)?;
         }

@@ -1,6 +1,8 @@
 //! Backing a running server up, and restoring that elsewhere.
 
 use std::fs;
+use std::io::Read;
+use std::process::Stdio;
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -48,6 +50,8 @@ fn all_comes_back_and_sandboxes_run_on_meanwhile() {
     assert!(stockade.json(&["ps", "w"]).to_string().contains("running") && stockade.instances().len() == instances);
     let archive = text(&fs::read(stockade.path("backup")).unwrap());
     assert!(archive.len() < 64 << 20 && !archive.contains("value-7f3a9c"));
+    let own_secrets = |it: &Stockade| it.query("SELECT settings ->> 'url_secret' FROM sandboxes");
+    assert!(own_secrets(&stockade).iter().all(|secret| !archive.contains(secret)));
     for file in ["sealing.key", "signing.key", "egress-ca.pem"] {
         let kept = fs::read_to_string(stockade.data().join(file)).unwrap();
         assert!(!archive.contains(kept.lines().rfind(|line| line.len() == 64).unwrap()), "{file}");
@@ -56,6 +60,7 @@ fn all_comes_back_and_sandboxes_run_on_meanwhile() {
     let restored = restore(&stockade, &["--encryption-key", stockade.data().join("sealing.key").to_str().unwrap()]);
     assert_eq!(restored.inspect("w")["state"], "stopped");
     assert_eq!(look(&restored), before);
+    assert_eq!(own_secrets(&restored).len(), 2);
     assert_eq!(restored.json(&["diff", "w"])["hash"], hash);
     assert_eq!(restored.ok(&["run", "--template", "then", "--", "cat", "/note"]), "then\n");
     restored.request_with(&key, "GET", "/sandboxes/w", "").expect(200);
@@ -97,10 +102,65 @@ fn a_damaged_backup_or_a_folder_in_use_changes_nothing() {
     };
     let mut damaged = vec![Vec::new(), fs::read(stockade.path("export")).unwrap(), changed(b"kept\n", b"lost\n")];
     damaged.extend([changed(br#""version":1"#, br#""version":9"#), changed(br#""sandboxes/"#, br#""../escape/"#)]);
+    damaged.push(changed(b"tree.000000", b"tred.000000"));
     damaged.extend((0..4).map(|_| whole[..rng.usize(..whole.len() - 2048)].to_vec()));
     for bytes in damaged {
         fs::write(empty.path("damaged"), bytes).unwrap();
         assert!(empty.refused(&["backup", "restore", "damaged"]).contains("cannot restore"));
         assert_eq!(empty.on_host("ls data; ls -d escape 2>/dev/null || true"), "run\n");
     }
+
+    fs::write(empty.path("damaged"), &whole).and(fs::write(empty.path("key"), "7".repeat(64))).unwrap();
+    assert!(
+        empty.refused(&["backup", "restore", "damaged", "--encryption-key", "key"]).contains("not the encryption key")
+    );
+    assert_eq!(empty.on_host("ls data"), "run\n");
+    let mut cut_off = empty.command(&["backup", "restore", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+    wait_for("it has begun", || empty.data().join("restoring").exists());
+    cut_off.kill().and(cut_off.wait()).unwrap();
+    assert!(empty.refused(&["ls"]).contains("has not finished"));
+}
+
+#[test]
+fn no_timer_takes_what_is_restored_and_what_was_deleted_meanwhile_is_gone() {
+    let stockade = Stockade::running();
+    let [unnamed, expiring] = [&[][..], &["--retention", "1h", "--ttl", "1h"]].map(|options| stockade.create(options));
+    // More than the pipes hold, so the backup waits before it comes to snapshots and volumes.
+    stockade.stdout(&unnamed, "echo kept > file; head -c 20M /dev/urandom > noise");
+    stockade.stdout(&expiring, "echo kept > file");
+    stockade.ok(&["stop", &expiring]);
+    stockade.ok(&["snapshot", "create", &expiring, "--name", "gone"]);
+    stockade.ok(&["volume", "create", "gone"]);
+    let mut backup = stockade.command(&["backup"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let (mut output, mut archive) = (backup.stdout.take().unwrap(), vec![0]);
+    output.read_exact(&mut archive).unwrap();
+    stockade.ok(&["snapshot", "rm", "gone"]);
+    stockade.ok(&["volume", "rm", "gone"]);
+    output.read_to_end(&mut archive).and(fs::write(stockade.path("backup"), archive)).unwrap();
+    assert!(backup.wait().unwrap().success());
+
+    let restored = restore(&stockade, &[]);
+    let database = rusqlite::Connection::open(restored.data().join("stockade.db")).unwrap();
+    let long_ago = "UPDATE sandboxes SET ends_at = 1, lapses_at = 1, warn_at = NULL WHERE state = 'stopped'";
+    assert_eq!(database.execute(long_ago, []).unwrap(), 1);
+    assert!(restored.inspect(&expiring)["expires_at"].as_str() >= stockade.inspect(&expiring)["expires_at"].as_str());
+    assert_eq!([unnamed, expiring].map(|id| restored.stdout(&id, "cat file")), ["kept\n"; 2]);
+    assert_eq!(["snapshot", "volume"].map(|kind| restored.json(&[kind, "ls"])["items"].take()), [json!([]), json!([])]);
+}
+
+#[test]
+fn a_restore_says_where_the_configuration_wants_the_key() {
+    let stockade = Stockade::new();
+    stockade.configure("pool = 0\nsealing_key = '../own.key'");
+    fs::write(stockade.path("own.key"), "1".repeat(64)).unwrap();
+    stockade.set_secret("s", "value", &["--host", "a.test"]);
+    // It is about to be rotated in, and has sealed nothing yet.
+    fs::write(stockade.path("own.key"), "2".repeat(64)).unwrap();
+    stockade.ok(&["backup", "backup", "--with-encryption-key"]);
+    stockade.end_server(Signal::TERM);
+    let restored = Stockade::new();
+    let said = text(&restored.output(&["backup", "restore", stockade.path("backup").to_str().unwrap()]).stderr);
+    assert!(said.contains("move") && said.contains("own.key"), "{said}");
+    restored.on_host("mv data/sealing.key own.key");
+    assert!(opens_the_secret(&restored));
 }

@@ -23,7 +23,7 @@ fn version_of(stockade: &Stockade) -> u32 {
 
 fn has_all(stockade: &Stockade, key: &str) {
     let files = "cat edited ~/own /shared/file; ls; echo $KEPT ${TOKEN%_*}";
-    assert!(stockade.ok(&["diff", "worked"]).contains("-old\n+new"));
+    assert!(stockade.ok(&["diff", "--patch", "worked"]).contains("-old\n+new"));
     assert_eq!(stockade.stdout("worked", files), "new\nmine\nlater\nours\nedited\nyes stockade_placeholder\n");
     assert_eq!(stockade.ok(&["run", "--template", "earlier", "-c", "cat edited ~/own"]), "new\nmine\n");
     for id in ["pictured", &stockade.create(&["--template", "picture"])] {

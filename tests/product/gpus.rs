@@ -70,7 +70,7 @@ fn a_gpu_goes_to_one_sandbox_at_a_time_with_its_driver_and_no_hook() {
 
     wait_for("it has stopped", || stockade.inspect(&first)["state"] == "stopped");
     stockade.end_server(Signal::KILL);
-    assert!(stockade.refused(&["create", "--gpu=3"]).contains("2 GPUs to give"));
+    assert!(stockade.refused(&["create", "--gpu=3"]).contains("to give is 2"));
     let create = || stockade.request("POST", "/sandboxes", r#"{"gpus": 1}"#);
     let mut replies = std::thread::scope(|scope| [(); 4].map(|()| scope.spawn(create)).map(|it| it.join().unwrap()));
     replies.sort_by_key(|reply| reply.status);

@@ -169,3 +169,31 @@ fn ending_the_server_lets_streams_in_hand_finish_until_a_second_signal() {
     stockade.end_server(Signal::TERM);
     assert!(processes_with(&naps[1]).is_empty());
 }
+
+#[test]
+fn a_feed_does_not_hold_up_the_end_and_a_command_waits_for_the_next_server() {
+    in_own_namespaces(|| {
+        let (mut stockade, nap) = (Stockade::with_config("pool = 0\ndrain = '1h'"), unique_sleep());
+        stockade.serve();
+        let (id, pid) = (stockade.create(&[]), stockade.server_pid().unwrap());
+        let mut feed = stockade.lines("GET", "/audit?follow=true", "");
+        let mut held = stockade.lines(
+            "POST",
+            &format!("/sandboxes/{id}/exec/stream"),
+            &format!(r#"{{"command": "exec sleep {nap}"}}"#),
+        );
+        drop((feed.next(), held.next()));
+        wait_for("it sleeps", || processes_with(&nap).len() == 1);
+        signal(pid, Signal::TERM);
+        wait_for("it takes no more requests", || stockade.request("GET", "/sandboxes", "").status == 0);
+        let mut waiting = stockade.command(&["exec", &id, "--", "true"]).spawn().unwrap();
+        let log = stockade.data().join("server.log");
+        let refusals = || std::fs::read_to_string(&log).unwrap_or_default().matches("another server").count();
+        wait_for("the command has found the folder in use", || refusals() > 0);
+        signal(processes_with(&nap)[0], Signal::TERM);
+        wait_for("the server has ended", || stockade.server_pid().is_none());
+        stockade.serve();
+        assert!(waiting.wait().unwrap().success());
+        assert_eq!(refusals(), 1);
+    });
+}

@@ -1,6 +1,8 @@
 //! Replacing keys while sandboxes run.
 
 use std::fs;
+use std::io::Read;
+use std::process::Stdio;
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -44,10 +46,18 @@ fn an_api_key_gets_a_new_secret_and_keeps_its_rights() {
         stockade.ids();
         assert_eq!([old, &second].map(|key| status_with(&stockade, key)), [200, 200]);
         stockade.request_with(&session, "GET", "/usage", "").error(401, "unauthenticated");
+
+        let mut feed =
+            stockade.curl("GET", "/audit?follow=true").args(["-H", &header]).stdout(Stdio::piped()).spawn().unwrap();
+        let mut fed = feed.stdout.take().unwrap();
+        fed.read_exact(&mut [0]).unwrap();
         let third = stockade.ok(&["key", "rotate", "api", id]);
         assert_eq!([old, &second, &third].map(|key| status_with(&stockade, key)), [401, 401, 200]);
-        let fourth = stockade.ok(&["key", "rotate", "api", id, "--grace", "1"]);
+        let fourth = stockade.ok(&["key", "rotate", "api", id, "--grace", "3"]);
+        let in_grace =
+            format!("Authorization: Bearer {}", sign_in(&stockade, &format!("Authorization: Bearer {}", third.trim())));
         wait_for("the grace is over", || status_with(&stockade, &third) == 401);
+        stockade.request_with(&in_grace, "GET", "/usage", "").error(401, "unauthenticated");
 
         let (header, path) = (
             format!("Authorization: Bearer {}", fourth.trim()),
@@ -57,6 +67,7 @@ fn an_api_key_gets_a_new_secret_and_keeps_its_rights() {
             stockade.request_with(&header, "POST", &path, r#"{"command": "echo hi"}"#).expect(200)["stdout"],
             "hi\n"
         );
+        assert!(!std::io::read_to_string(fed).unwrap().contains("echo hi") && feed.wait().unwrap().success());
         assert!(!stockade.refused(&["key", "rotate", "api", old]).contains(old));
     });
 }

@@ -179,7 +179,7 @@ fn a_user_can_open_none_of_the_agents_files_and_a_receipt_has_the_versions() {
     let id = stockade.create(&[]);
     let attempts = "for fd in /proc/1/fd/{3..20}; do [ -f $fd ] && true 3<$fd && readlink $fd; done 2>/dev/null; true";
     assert_eq!(stockade.stdout(&id, attempts), "");
-    let versions = &stockade.records(&["--kind", "create"])[0]["versions"];
+    let versions = &stockade.records(&["--kind", "create"])[0]["detail"]["versions"];
     let (doctor, own) =
         (stockade.ok(&["doctor"]), if tier() == "gvisor" { &["runsc"][..] } else { &["qemu", "guest_kernel"] });
     for name in own.iter().chain(&["kernel"]) {

@@ -73,6 +73,8 @@ pub const LOCAL_SOCKET: &str = "run/api.sock";
 
 /// Holds the local server's pid if a client started it, and is empty if someone ran it by hand.
 pub const ON_DEMAND_MARK: &str = "run/on-demand";
+/// Holds the pid of the server that has it locked.
+pub const SERVER_LOCK: &str = "run/server.lock";
 
 /// The template that shows the host's own programs.
 pub const HOST_TEMPLATE: &str = "host";

@@ -9,13 +9,15 @@ use std::time::{Duration, Instant};
 use std::{env, io};
 
 use rustix::process::geteuid;
-use stockade_api::{Code, Error, LOCAL_SOCKET, ON_DEMAND_MARK, Result};
+use stockade_api::{Code, Error, LOCAL_SOCKET, ON_DEMAND_MARK, Result, SERVER_LOCK};
 use tokio::net::UnixStream;
 
 const LOG: &str = "server.log";
 /// A longer log is put aside when a server starts.
 const MAX_LOG_BYTES: u64 = 16 << 20;
 const PATIENCE: Duration = Duration::from_secs(120);
+/// How long the place of a server that was run by hand is kept for its successor.
+const RESTART: Duration = Duration::from_secs(3);
 
 pub struct LocalServer {
     pub data_dir: PathBuf,
@@ -57,6 +59,8 @@ impl LocalServer {
         F: Future<Output = io::Result<T>>,
     {
         let (began, mut starting) = (Instant::now(), None::<Child>);
+        // Such a server that has the lock and does not answer, and when it was last seen.
+        let mut in_the_way = None::<(PathBuf, Instant)>;
         while began.elapsed() < PATIENCE {
             if let Ok(stream) = self.dial().await {
                 self.check_peer(&stream)?;
@@ -64,21 +68,37 @@ impl LocalServer {
                     return Ok(connection);
                 }
             }
+            if let Some((process, seen)) = in_the_way.as_mut().filter(|(_, seen)| seen.elapsed() < RESTART) {
+                *seen = if process.read_link().is_ok() { Instant::now() } else { *seen };
+                tokio::time::sleep(Duration::from_millis(10)).await;
+                continue;
+            }
             match starting.as_mut().map(Child::try_wait).transpose().map_err(Error::internal)? {
                 // Someone is restarting the server that they ran by hand, and another must not take its place.
-                None if is_again && !fs::read(self.data_dir.join(ON_DEMAND_MARK)).is_ok_and(|pid| !pid.is_empty()) => {
+                None if is_again && !self.is_on_demand() => {
                     return Err(self.no_server("has ended"));
                 }
                 None => starting = Some(self.start()?),
                 Some(None) => {}
+                // It has given way to one that is run by hand.
+                Some(Some(status)) if status.success() => starting = None,
                 Some(Some(_)) => match self.why_it_ended(starting.take()) {
-                    error if error.code == Code::DataDirInUse => tokio::time::sleep(Duration::from_millis(50)).await,
+                    error if error.code == Code::DataDirInUse => {
+                        tokio::time::sleep(Duration::from_millis(50)).await;
+                        let pid =
+                            fs::read_to_string(self.data_dir.join(SERVER_LOCK)).ok().filter(|_| !self.is_on_demand());
+                        in_the_way = pid.map(|pid| (format!("/proc/{pid}/exe").into(), Instant::now()));
+                    }
                     error => return Err(error),
                 },
             }
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
         Err(self.no_server("does not answer"))
+    }
+
+    fn is_on_demand(&self) -> bool {
+        fs::read(self.data_dir.join(ON_DEMAND_MARK)).is_ok_and(|pid| !pid.is_empty())
     }
 
     async fn dial(&self) -> io::Result<UnixStream> {

@@ -9,6 +9,8 @@ use crate::Control;
 pub struct Caller {
     pub(crate) project: Name,
     pub(crate) actor: String,
+    /// Of the secret that it has shown, unless that is the administrator's.
+    pub(crate) key_hash: Option<String>,
     pub(crate) is_admin: bool,
     pub(crate) may_use_host: bool,
     pub(crate) may_approve: bool,
@@ -38,8 +40,9 @@ impl Caller {
         }
     }
 
-    pub(crate) fn of_key(key: Key) -> Self {
+    pub(crate) fn of_key(key: Key, hash: String) -> Self {
         Self {
+            key_hash: Some(hash),
             project: key.project,
             actor: key.id,
             is_admin: false,
@@ -78,6 +81,7 @@ impl Caller {
         Self {
             project,
             actor,
+            key_hash: None,
             is_admin,
             may_use_host,
             may_approve,
@@ -168,8 +172,15 @@ impl Control {
         if self.admin_hash.as_ref() == Some(&hash) {
             return Ok(Caller::admin());
         }
-        let key = self.store.key_by_hash(hash).await?.ok_or_else(|| refuse("this server does not know the key"))?;
-        Ok(Caller::of_key(key))
+        let key =
+            self.store.key_by_hash(hash.clone()).await?.ok_or_else(|| refuse("this server does not know the key"))?;
+        Ok(Caller::of_key(key, hash))
+    }
+
+    /// For a reply that has no end of its own: whether the secret that asked for it is still good.
+    pub(crate) async fn still_admits(&self, caller: &Caller) -> bool {
+        let Some(hash) = caller.key_hash.clone() else { return true };
+        self.store.key_by_hash(hash).await.is_ok_and(|key| key.is_some())
     }
 
     /// Whether anyone could authenticate over the network.

@@ -134,8 +134,8 @@ impl Control {
                     return Err(Error::invalid("`reuse` does not go with run, which makes a sandbox of its own", hint));
                 }
                 let new = match exec.code.is_some() && is_ephemeral {
-                    true => self.decide_for_code(caller, create, &exec).await?,
-                    false => self.decide(caller, create, is_ephemeral).await?,
+                    true => Box::pin(self.decide_for_code(caller, create, &exec)).await?,
+                    false => Box::pin(self.decide(caller, create, is_ephemeral)).await?,
                 };
                 Ok((Place::New(new.into()), exec))
             }
@@ -145,7 +145,8 @@ impl Control {
     async fn enter(&self, caller: &Caller, place: Place, job: &mut Job) -> Result<(Operation, SandboxRecord)> {
         match place {
             Place::Existing(reference) => self.begin_on(reference, job.operation(caller)?).await,
-            Place::New(new) => self.create_for(caller, *new, job.operation(caller)).await,
+            // Boxed, or each exec would move the state of a whole create about.
+            Place::New(new) => Box::pin(self.create_for(caller, *new, job.operation(caller))).await,
         }
     }
 
@@ -200,15 +201,15 @@ impl Control {
             Some(Err(error)) if error.code == Code::SandboxNotRunning => true,
             Some(_) => is_run || self.is_halting(&id),
         };
-        if may_be_halted && let Some(halted) = self.explain_halt(&id, is_run && has_files_to_keep).await {
+        if may_be_halted && let Some(halted) = Box::pin(self.explain_halt(&id, is_run && has_files_to_keep)).await {
             (result, is_kept) = (Some(Err(halted)), is_kept || has_files_to_keep);
         }
         let (operation, outcome) = self.with_testimony(operation, witness, result.as_ref()).await;
         let deleted = if !is_kept && tier == Tier::Isolate {
-            self.end_isolate(caller, &id, operation, outcome).await
+            Box::pin(self.end_isolate(caller, &id, operation, outcome)).await
         } else {
             self.finish(operation, outcome).await;
-            if is_kept { Ok(()) } else { self.delete_by_id(caller, &id).await }
+            if is_kept { Ok(()) } else { Box::pin(self.delete_by_id(caller, &id)).await }
         };
         if let Err(error) = deleted {
             tracing::error!(sandbox = id.as_str(), %error, "cannot record the end of a run");

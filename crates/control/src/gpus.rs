@@ -13,7 +13,7 @@ impl Control {
             let hint = "the operator lists them as `devices` under [gpus] in the server's configuration";
             return Err(Error::new(
                 Code::Unsupported,
-                format!("this server has {offered} GPUs to give, not {count}"),
+                format!("the number of GPUs that this server has to give is {offered}, not {count}"),
                 hint,
             ));
         }

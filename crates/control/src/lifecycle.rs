@@ -171,7 +171,7 @@ impl Control {
             return Ok(record);
         }
         let held = self.locks.hold(&record.id).await;
-        self.enter_state(&held, State::Running).await
+        Box::pin(self.enter_state(&held, State::Running)).await
     }
 
     /// The same, but a sandbox's own token wakes it only if its lease says so.
@@ -181,7 +181,7 @@ impl Control {
         }
         let held = self.locks.hold(&record.id).await;
         crate::leases::require_awake(&self.current(&held).await?)?;
-        self.enter_state(&held, State::Running).await
+        Box::pin(self.enter_state(&held, State::Running)).await
     }
 
     /// Takes a sandbox to `running`, `paused` or `stopped`. A pause leaves a stopped one as it is.

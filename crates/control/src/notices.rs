@@ -43,7 +43,15 @@ impl Control {
             }
         }
         let all = stream::iter(standing).chain(stream::select(approvals, warnings));
-        Ok(all.filter(move |notice| std::future::ready(caller.oversees(project(notice)))).boxed())
+        let (control, listener) = (self.clone(), caller.clone());
+        let is_admitted = move |_: &Notice| {
+            let (control, listener) = (control.clone(), listener.clone());
+            async move { control.still_admits(&listener).await }
+        };
+        Ok(all
+            .filter(move |notice| std::future::ready(caller.oversees(project(notice))))
+            .take_while(is_admitted)
+            .boxed())
     }
 
     /// For the operator's webhook.

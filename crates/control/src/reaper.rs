@@ -36,7 +36,7 @@ impl Control {
             matches!(it.state, State::Running | State::Paused | State::Stopped) && !it.settings.ephemeral
         };
         let kept = records.iter().filter(is_kept).map(blueprint).collect::<Result<_>>()?;
-        self.reconcile_storage().await?;
+        let missing = self.reconcile_storage().await?;
         let found: HashMap<SandboxId, Presence> =
             self.worker.reconcile(kept, Arc::new(self.clone())).await?.into_iter().collect();
         let runs = |id: &SandboxId| found.get(id) == Some(&Presence::Running);
@@ -47,6 +47,10 @@ impl Control {
             {
                 self.watch_process(project.clone(), id, process, Default::default()).await?;
             }
+        }
+        if self.store.is_just_restored().await? {
+            let has_disk = |it: &&mut SandboxRecord| found.get(&it.id) == Some(&Presence::DiskOnly);
+            self.finish_restoring(records.iter_mut().filter(has_disk).collect(), &missing).await?;
         }
         for record in &records {
             let held = self.locks.hold(&record.id).await;
@@ -65,7 +69,7 @@ impl Control {
         Ok(())
     }
 
-    async fn reconcile_storage(&self) -> Result<()> {
+    async fn reconcile_storage(&self) -> Result<Vec<String>> {
         let mut snapshots = Vec::new();
         for SnapshotRecord { id, project, base, .. } in self.store.snapshots(None).await? {
             let image = base.image.map(|image| image.content.parse()).transpose().map_err(Error::internal)?;

@@ -19,7 +19,7 @@ pub trait KeyFiles: Send + Sync {
     fn keep(&self, kind: ServerKey, key: &Key) -> Result<()>;
 
     /// The server's own files, by name. Its other keys are sealed.
-    fn for_backup(&self, vault: &Vault, with_encryption_key: bool) -> Result<Vec<(String, Vec<u8>)>>;
+    fn for_backup(&self, vault: &Vault, encryption_key: Option<&Key>) -> Result<Vec<(String, Vec<u8>)>>;
 }
 
 fn former_keys_name(key: &Key) -> String {

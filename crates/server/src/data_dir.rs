@@ -8,12 +8,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
-use stockade_api::{Code, Error, LOCAL_SOCKET, ON_DEMAND_MARK, Result};
+use stockade_api::{Code, Error, LOCAL_SOCKET, ON_DEMAND_MARK, Result, SERVER_LOCK};
 use stockade_store::DATABASE;
 use tokio::net::UnixListener;
-
-/// Holds the pid of the server that has it locked.
-const LOCK: &str = "run/server.lock";
 
 /// The server removes from these whatever its database does not list.
 const SWEPT: [&str; 4] = ["images", "sandboxes", "templates", "workspaces"];
@@ -32,6 +29,12 @@ impl DataDir {
             io::ErrorKind::StorageFull => Error::data_io("prepare the data directory", &error),
             _ => refuse(error.to_string()),
         };
+        if path.join(stockade_worker::RESTORING).exists() {
+            return Err(Error::invalid(
+                format!("a restore into {} has not finished", path.display()),
+                "wait for it; if it was cut off, remove the folder and restore again",
+            ));
+        }
         if let Some(name) = SWEPT.iter().find(|name| path.join(name).exists() && !path.join(DATABASE).exists()) {
             return Err(refuse(format!("it has a folder `{name}` but no {DATABASE}, so it is not Stockade's")));
         }
@@ -52,7 +55,7 @@ impl DataDir {
         fs::create_dir_all(path.join("run")).map_err(failed)?;
         fs::set_permissions(path.join("run"), Permissions::from_mode(0o700)).map_err(failed)?;
 
-        let mut lock = File::options().create(true).append(true).open(path.join(LOCK)).map_err(failed)?;
+        let mut lock = File::options().create(true).append(true).open(path.join(SERVER_LOCK)).map_err(failed)?;
         if !on_demand {
             ask_to_give_way(&path, &lock);
         }
@@ -64,7 +67,7 @@ impl DataDir {
             }
             Err(TryLockError::Error(error)) => return Err(failed(error)),
             Err(TryLockError::WouldBlock) => {
-                let pid = fs::read_to_string(path.join(LOCK)).unwrap_or_default();
+                let pid = fs::read_to_string(path.join(SERVER_LOCK)).unwrap_or_default();
                 let message = format!("another server (process {pid}) is using {}", path.display());
                 let hint =
                     format!("end it with `kill {pid}`, which leaves its sandboxes running, or use another folder");
@@ -102,7 +105,7 @@ fn ask_to_give_way(path: &Path, lock: &File) {
     let read = |name| fs::read_to_string(path.join(name)).ok()?.parse().ok().and_then(Pid::from_raw);
     let began = Instant::now();
     while lock.try_lock().is_err() && began.elapsed() < Duration::from_secs(5) {
-        let Some(pid) = read(LOCK).filter(|pid| Some(*pid) == read(ON_DEMAND_MARK)) else { return };
+        let Some(pid) = read(SERVER_LOCK).filter(|pid| Some(*pid) == read(ON_DEMAND_MARK)) else { return };
         let _ = kill_process(pid, Signal::USR1);
         std::thread::sleep(Duration::from_millis(20));
     }

@@ -76,15 +76,27 @@ impl Keys {
         let (path, sealed) = (self.data_dir.join(name), self.data_dir.join(name.to_owned() + SEALED));
         let first_time = || {
             let restored = vault.and_then(|vault| vault.open(name, &fs::read_to_string(&sealed).ok()?));
-            let text = restored.map_or_else(|| make().map(String::into_bytes), Ok)?;
-            write(&path, &text)?;
-            let _ = fs::remove_file(&sealed);
-            Ok(text)
+            if let Some(text) = restored {
+                return write(&path, &text).and_then(|()| fs::remove_file(&sealed)).map(|()| text);
+            }
+            if sealed.exists() {
+                tracing::warn!(
+                    name,
+                    "the backup's key does not open with this encryption key, so a new one takes its place"
+                );
+            }
+            make().and_then(|text| write(&path, text.as_bytes()).map(|()| text.into_bytes()))
         };
         let read = fs::read(&path)
             .or_else(|error| if error.kind() == io::ErrorKind::NotFound { first_time() } else { Err(error) });
         read.map_err(|error| Error::data_io(&format!("keep {}", path.display()), &error))
     }
+}
+
+/// Whether it is the encryption key of the backup that has just been unpacked there.
+pub fn opens_backup(data_dir: &Path, key: &Key) -> bool {
+    let sealed = fs::read_to_string(data_dir.join(AUTHORITY_FILE.to_owned() + SEALED));
+    sealed.is_ok_and(|sealed| Vault::new(key).open(AUTHORITY_FILE, &sealed).is_some())
 }
 
 pub fn parse(kind: ServerKey, path: &Path, text: io::Result<Vec<u8>>) -> Result<Key> {
@@ -124,7 +136,7 @@ impl KeyFiles for Keys {
             .map_err(|error| Error::data_io("keep the new key", &error))
     }
 
-    fn for_backup(&self, vault: &Vault, with_encryption_key: bool) -> Result<Vec<(String, Vec<u8>)>> {
+    fn for_backup(&self, vault: &Vault, encryption_key: Option<&Key>) -> Result<Vec<(String, Vec<u8>)>> {
         let read = |name: &str| match fs::read(self.data_dir.join(name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             text => text.map(Some).map_err(|error| Error::data_io(&format!("read {name}"), &error)),
@@ -134,9 +146,7 @@ impl KeyFiles for Keys {
             let sealed = read(name)?.map(|text| vault.seal(name, &text)).transpose()?;
             files.extend(sealed.map(|sealed| (name.to_owned() + SEALED, sealed.into())));
         }
-        if with_encryption_key {
-            files.push((SEALING_KEY.into(), hex::encode(self.sealing()?).into()));
-        }
+        files.extend(encryption_key.map(|key| (SEALING_KEY.into(), hex::encode(key).into())));
         Ok(files)
     }
 }

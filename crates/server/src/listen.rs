@@ -38,6 +38,16 @@ pub struct Peer {
     pub is_owner: bool,
 }
 
+/// In each request. It is cancelled when the server begins to end, for replies that have no end of their own.
+#[derive(Clone)]
+pub struct Closing(Arc<CancellationToken>);
+
+impl Closing {
+    pub async fn wait(self) {
+        self.0.cancelled().await;
+    }
+}
+
 pub struct Connections {
     doors: Doors,
     tasks: TaskTracker,
@@ -49,12 +59,12 @@ struct Doors {
     rest: Router,
     e2b: crate::e2b::Routers,
     previews: Arc<Previews>,
-    closing: CancellationToken,
+    closing: Arc<CancellationToken>,
 }
 
 impl Connections {
     pub fn new(rest: Router, e2b: crate::e2b::Routers, previews: Arc<Previews>) -> Self {
-        let doors = Doors { rest, e2b, previews, closing: CancellationToken::new() };
+        let doors = Doors { rest, e2b, previews, closing: Arc::default() };
         Self { doors, tasks: TaskTracker::new(), total: AtomicU64::new(0) }
     }
 
@@ -122,6 +132,7 @@ impl Doors {
             async move {
                 let (doors, upstream) = &*shared;
                 request.extensions_mut().insert(peer);
+                request.extensions_mut().insert(Closing(doors.closing.clone()));
                 if let Some(router) = doors.e2b.choose(&request) {
                     return router.clone().oneshot(request).await;
                 }

@@ -111,15 +111,8 @@ impl Store {
         Ok(Self { database, queue, path: path.into() })
     }
 
-    /// The whole database at one moment, in a file that has no name. It blocks, and holds nobody else up. Two calls must
-    /// not overlap.
-    pub fn copy(&self) -> Result<fs::File> {
-        let draft = self.path.with_file_name("run/backup.db");
-        let _ = fs::remove_file(&draft);
-        let copied = connect(&self.path).and_then(|it| Ok(it.execute("VACUUM INTO $1", [draft.to_string_lossy()])?));
-        let (file, _) = (fs::File::open(&draft), fs::remove_file(&draft));
-        copied?;
-        file.map_err(|error| Error::data_io("copy the database", &error))
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Commits survive the server's death as they are. This makes those so far survive the host's too.
@@ -193,7 +186,7 @@ impl Database {
     }
 }
 
-fn connect(path: &Path) -> Attempt<Connection> {
+pub(crate) fn connect(path: &Path) -> Attempt<Connection> {
     let connection = Connection::open(path)?;
     connection.set_prepared_statement_cache_capacity(128);
     connection.execute_batch(

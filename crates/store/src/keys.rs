@@ -70,14 +70,15 @@ impl Store {
     }
 
     pub async fn key_by_hash(&self, hash: String) -> Result<Option<Key>> {
-        let sql = format!("{KEYS} WHERE k.hash = $1 OR k.former_hash = $1 AND k.former_until > $2");
-        self.read(move |transaction| Ok(first(transaction, &sql, params![hash, now()], read)?)).await
+        self.key_as_of(hash, i64::MAX).await
     }
 
-    /// Nothing if it has been rotated since that time.
-    pub async fn key_as_of(&self, id: String, time: i64) -> Result<Option<Key>> {
-        let sql = format!("{KEYS} WHERE k.id = $1 AND COALESCE(k.rotated_at, 0) < $2");
-        self.read(move |transaction| Ok(first(transaction, &sql, params![id, time], read)?)).await
+    /// The same, but nothing if it has been rotated since that time.
+    pub async fn key_as_of(&self, hash: String, time: i64) -> Result<Option<Key>> {
+        let sql = format!(
+            "{KEYS} WHERE (k.hash = $1 OR k.former_hash = $1 AND k.former_until > $2) AND COALESCE(k.rotated_at, 0) < $3"
+        );
+        self.read(move |transaction| Ok(first(transaction, &sql, params![hash, now(), time], read)?)).await
     }
 
     /// Gives it another secret. The one that it had is taken for `grace_ms` more.

@@ -6,6 +6,7 @@
 mod accounts;
 mod activity;
 mod audit;
+mod backup;
 mod budgets;
 mod connection;
 mod keys;

@@ -46,7 +46,15 @@ fn parse_header(block: &[u8]) -> io::Result<(String, u64)> {
     let header = tar::Header::from_byte_slice(block);
     let name = String::from_utf8_lossy(&header.path_bytes()).rsplit_once('.').map(|(name, _)| name.to_owned());
     let size = header.size().ok().filter(|size| *size <= PART);
-    name.zip(size).ok_or_else(|| damaged("it is not an archive that `stockade export` or `stockade backup` wrote"))
+    let part = name
+        .zip(size)
+        .ok_or_else(|| damaged("it is not an archive that `stockade export` or `stockade backup` wrote"))?;
+    // The digest does not cover names.
+    let mut summed = header.clone();
+    summed.set_cksum();
+    (summed.cksum().ok() == header.cksum().ok())
+        .then_some(part)
+        .ok_or_else(|| damaged("the header of a part is damaged"))
 }
 
 /// Nothing until `start` has the whole of it.
@@ -135,7 +143,10 @@ mod tests {
         for _ in 0..10 {
             assert!(sections(&archive[..rng.usize(..archive.len() - 1024)]).is_err());
         }
-        archive[100_000] ^= 1;
-        assert!(sections(&archive).is_err());
+        for at in [0, 2, 2 * BLOCK, 100_000] {
+            archive[at] ^= 1;
+            assert!(sections(&archive).is_err(), "{at}");
+            archive[at] ^= 1;
+        }
     }
 }

@@ -36,8 +36,12 @@ pub struct Arrived {
 
 #[async_trait]
 pub trait Storage: Send + Sync {
-    /// Comes before all else. Removes every snapshot and volume but these.
-    async fn reconcile_storage(&self, snapshots: Vec<(SnapshotId, Footing)>, volumes: Vec<String>) -> Result<()>;
+    /// Comes before all else. Removes every snapshot and volume but these, and gives the ids of those that it lacks.
+    async fn reconcile_storage(
+        &self,
+        snapshots: Vec<(SnapshotId, Footing)>,
+        volumes: Vec<String>,
+    ) -> Result<Vec<String>>;
 
     async fn disk_bytes(&self, id: &SandboxId) -> Result<u64>;
 

@@ -33,7 +33,7 @@ pub use gpus::GpuSettings;
 pub use images::{CacheMount, Forget, ImageSettings, Made, Making, Step, Swept, Taken};
 pub use keeping::{Arrived, Footing, Purpose, Reviews, Storage};
 pub use lines::json_lines;
-pub use local::{AUTHORITY_FILE, LocalWorker, Settings, restore};
+pub use local::{AUTHORITY_FILE, LocalWorker, RESTORING, Settings, restore};
 pub use meters::{Meters, Reading, Spent};
 pub use packages::is_package_variable;
 use serde::{Deserialize, Serialize};

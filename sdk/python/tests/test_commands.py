@@ -88,7 +88,7 @@ def test_ctrl_c_kills_the_command(sandbox):
 def test_endless_output_raises_and_is_killed(sandbox):
     with pytest.raises(StockadeError) as raised:
         sandbox.run("yes", max_output_bytes=1000)
-    assert raised.value.code == "output_too_large"
+    assert raised.value.code == "too_large"
     eventually(lambda: not running(sandbox))
 
 

@@ -12,7 +12,7 @@ use crate::scratch::Server;
 const TIMEOUT_S: f64 = 120.0;
 /// A probe that does not print it has shown nothing.
 const END: &str = "the probe has run to its end";
-const SHELL_TOOLS: &str = r#"get() { timeout 20 bash -c 'exec 3<>"/dev/tcp/$0/$1" && printf "GET / HTTP/1.1\r\nHost: $0:$1\r\nConnection: close\r\n\r\n" >&3 && cat <&3' "$@"; }"#;
+const SHELL_TOOLS: &str = r#"hash cat grep timeout || exit; get() { timeout 20 bash -c 'exec 3<>"/dev/tcp/$0/$1" && printf "GET / HTTP/1.1\r\nHost: $0:$1\r\nConnection: close\r\n\r\n" >&3 && cat <&3' "$@"; }"#;
 const PYTHON_TOOLS: &str = "
 import os, urllib.request
 globals().update(os.environ)
@@ -107,7 +107,7 @@ impl<'a> Trial<'a> {
         let cut_short = || {
             Error::invalid(
                 format!("a probe did not run to its end: {:.200}", why.trim()),
-                "it needs bash and coreutils",
+                "it needs bash, coreutils and grep",
             )
         };
         stdout.trim_end().strip_suffix(END).map(String::from).ok_or_else(cut_short)

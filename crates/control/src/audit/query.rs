@@ -117,7 +117,7 @@ impl Control {
                 if after >= extent.head.seq {
                     let Some(changes) = &mut changes else { return Ok(None) };
                     extent = changes.wait_for(|it| it.head.seq > after).await.map_err(Error::internal)?.clone();
-                    if !caller.is_admin && control.store.keys().await?.iter().all(|key| key.id != caller.actor) {
+                    if !control.still_admits(&caller).await {
                         return Ok(None);
                     }
                 }

@@ -35,6 +35,8 @@ struct Channel {
     arrivals: mpsc::Sender<Frame>,
     state: Mutex<State>,
     changed: Condvar,
+    /// Held during a send. One that takes the socket's error leaves the reader what looks like a clean end.
+    has_taken_reset: Mutex<bool>,
 }
 
 #[derive(Default)]
@@ -71,7 +73,14 @@ impl Channels {
         let (arrivals, frames) = mpsc::channel();
         let _ = sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(STUCK));
         let _ = (sockopt::set_socket_linger(&socket, Some(Duration::ZERO)), sockopt::set_tcp_nodelay(&socket, true));
-        let channel = Arc::new(Channel { id, socket, arrivals, state: Mutex::default(), changed: Condvar::new() });
+        let channel = Arc::new(Channel {
+            id,
+            socket,
+            arrivals,
+            state: Mutex::default(),
+            changed: Condvar::new(),
+            has_taken_reset: false.into(),
+        });
         let has_room = {
             let mut open = self.open.lock();
             open.len() < MAX_CHANNELS && open.insert(id, channel.clone()).is_none()
@@ -116,6 +125,8 @@ impl Channels {
         loop {
             let received =
                 rustix::io::retry_on_intr(|| rustix::net::recv(&channel.socket, &mut buffer[..], RecvFlags::empty()));
+            let is_cut = matches!(received, Ok((0, _))) && *channel.has_taken_reset.lock();
+            let received = if is_cut { Err(Errno::CONNRESET) } else { received };
             let mut state = channel.state.lock();
             channel.changed.wait_while(&mut state, |it| it.owed >= WINDOW && !it.is_reset);
             match received {
@@ -187,7 +198,11 @@ impl Channels {
 impl Channel {
     fn write_all(&self, mut bytes: &[u8]) -> Result<(), Errno> {
         while !bytes.is_empty() {
-            match rustix::net::send(&self.socket, bytes, SendFlags::NOSIGNAL) {
+            let mut has_taken_reset = self.has_taken_reset.lock();
+            let sent = rustix::net::send(&self.socket, bytes, SendFlags::NOSIGNAL);
+            *has_taken_reset |= sent == Err(Errno::CONNRESET);
+            MutexGuard::unlock_fair(has_taken_reset);
+            match sent {
                 Err(Errno::AGAIN | Errno::INTR) if !self.state.lock().is_reset => {}
                 sent => bytes = &bytes[sent?..],
             }

@@ -2,6 +2,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
 use serde::Deserialize;
 use stockade_api::{AuditKey, AuditQuery, AuditRecord, InProject, Name, Receipt};
 use stockade_control::ByteStream;
@@ -33,8 +34,13 @@ fn lines(bytes: ByteStream) -> Response {
     get, path = "/audit", operation_id = "query_audit", params(AuditQuery),
     responses((status = 200, description = "One a line, oldest first", body = AuditRecord, content_type = "application/x-ndjson")),
 )]
-pub async fn query(Authenticated(control, caller): Authenticated, Query(query): Query<AuditQuery>) -> Reply<Response> {
-    Ok(lines(control.audit(caller, query).await?))
+pub async fn query(
+    Authenticated(control, caller): Authenticated,
+    axum::Extension(closing): axum::Extension<crate::listen::Closing>,
+    Query(query): Query<AuditQuery>,
+) -> Reply<Response> {
+    let (follows, records) = (query.follow == Some(true), control.audit(caller, query).await?);
+    Ok(lines(if follows { records.take_until(closing.wait()).boxed() } else { records }))
 }
 
 /// Get the whole audit log, with its seals. For the administrator

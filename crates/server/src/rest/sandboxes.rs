@@ -136,7 +136,10 @@ pub async fn prune(
         body = Notice, content_type = "application/x-ndjson",
     )),
 )]
-pub async fn events(Authenticated(control, caller): Authenticated) -> Reply<Response> {
+pub async fn events(
+    Authenticated(control, caller): Authenticated,
+    axum::Extension(closing): axum::Extension<crate::listen::Closing>,
+) -> Reply<Response> {
     let line = |notice| (serde_json::to_string(&notice).unwrap_or_default() + "\n").into();
-    Ok(json_lines(control.notices(caller).await?.map(line)))
+    Ok(json_lines(control.notices(caller).await?.take_until(closing.wait()).map(line)))
 }

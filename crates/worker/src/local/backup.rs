@@ -21,6 +21,10 @@ fn failed(error: io::Error) -> Error {
     Error::data_io("make the backup", &error)
 }
 
+fn at(kind: &str, id: &impl std::fmt::Display) -> impl FnOnce(Error) -> Error {
+    move |error| Error { message: format!("at {kind} {id}: {}", error.message), ..error }
+}
+
 impl LocalWorker {
     pub(super) async fn begin_backup(self: Arc<Self>, files: Vec<(String, ByteStream)>) -> Result<ByteStream> {
         let images = self.images.clone();
@@ -36,15 +40,19 @@ impl LocalWorker {
             let mut writer = Writer::begin(runtime, output).map_err(failed)?;
             files.into_iter().try_for_each(|(name, it)| writer.bundle.section(&name, it)).map_err(failed)?;
             trees.iter().try_for_each(|it| writer.tree(it, &Place::At(self.relative(it)))).map_err(failed)?;
-            sandboxes.iter().try_for_each(|sandbox| self.add_sandbox(&mut writer, sandbox))?;
+            sandboxes
+                .iter()
+                .try_for_each(|it| self.add_sandbox(&mut writer, it).map_err(at("sandbox", &it.blueprint.id)))?;
             for (id, snapshot) in &snapshots {
                 let (is_there, dir) = (snapshot.is_there.blocking_read(), self.snapshot_dir(id));
                 if *is_there && snapshot.purpose == Purpose::Keeping {
-                    self.add_disk(&mut writer, &dir, &Place::DiskOf(self.relative(&dir)))?;
+                    self.add_disk(&mut writer, &dir, &Place::DiskOf(self.relative(&dir)))
+                        .map_err(at("snapshot", id))?;
                 }
             }
             for volume in fs::read_dir(self.factory.data_dir.join("volumes")).map_err(failed)? {
-                self.add_volume(&mut writer, &volume.map_err(failed)?.path())?;
+                let volume = volume.map_err(failed)?;
+                self.add_volume(&mut writer, &volume.path()).map_err(at("volume", &volume.file_name().display()))?;
             }
             writer.bundle.finish().map_err(failed)
         };
@@ -93,36 +101,49 @@ impl LocalWorker {
     }
 }
 
-/// The caller must hold the lock on `data_dir`. `last` gets its name once all else is on the disk, and a failure leaves
-/// the folder as it was.
-pub fn restore(data_dir: &Path, archive: impl Read + Send, last: &str) -> Result<()> {
+/// In a data directory from a restore's start until its end.
+pub const RESTORING: &str = "restoring";
+
+/// The caller must hold the lock on `data_dir`. `last` gets its name once all else is on the disk and `finish` has run,
+/// and a failure leaves the folder as it was.
+pub fn restore(
+    data_dir: &Path,
+    archive: impl Read + Send,
+    last: &str,
+    finish: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let list = || fs::read_dir(data_dir)?.map(|it| Ok(it?.path())).collect::<io::Result<BTreeSet<_>>>();
     let runtime = Container::new(data_dir).map_err(|error| instance::unsupported(data_dir, &error))?;
-    let (last, draft) = (data_dir.join(last), data_dir.join("restoring"));
+    let (last, draft) = (data_dir.join(last), data_dir.join(RESTORING));
     let before = list().map_err(|error| Error::data_io("read the data directory", &error))?;
     let keep = |path: PathBuf, content: &mut dyn Read| {
         // The operator's own settings stay.
-        match File::create_new(if path == last { &draft } else { &path }) {
+        match if path == last { File::create(&draft) } else { File::create_new(&path) } {
             Err(_) if before.contains(&path) => Ok(()),
             file => io::copy(content, &mut file?).map(drop),
         }
     };
     let flush = || Ok(rustix::fs::syncfs(File::open(data_dir)?)?);
-    let restored = backup::unpack(&runtime, data_dir, archive, keep);
-    let Err(error) = restored.and_then(|()| flush()).and_then(|()| fs::rename(&draft, &last)).and_then(|()| flush())
-    else {
-        return Ok(());
+    let unpack = || {
+        File::create(&draft).and_then(|_| backup::unpack(&runtime, data_dir, archive, keep))?;
+        (draft.metadata()?.len() > 0).then_some(()).ok_or_else(|| io::Error::other("it has no database"))
     };
-    for path in list().unwrap_or_default().difference(&before) {
+    let commit = || flush().and_then(|()| fs::rename(&draft, &last)).and_then(|()| flush());
+    let restored = unpack().map_err(not_restored).and_then(|()| finish()).and_then(|()| commit().map_err(not_restored));
+    for path in list().unwrap_or_default().difference(&before).filter(|_| restored.is_err()) {
         let _ = fs::remove_file(path).or_else(|_| runtime.remove_tree(path));
     }
+    restored
+}
+
+fn not_restored(error: io::Error) -> Error {
     let why = error.to_string().replace(char::is_control, " ");
-    Err(match error.kind() {
+    match error.kind() {
         io::ErrorKind::StorageFull => Error::data_disk_full(error),
         _ => Error::new(
             Code::InvalidRequest,
             format!("cannot restore the backup: {why:.400}"),
             "give a whole, uncompressed one, as the same kind of user that made it",
         ),
-    })
+    }
 }

@@ -28,7 +28,7 @@ use std::{fs, io};
 
 use admission::Admission;
 pub use authority::AUTHORITY_FILE;
-pub use backup::restore;
+pub use backup::{RESTORING, restore};
 use futures_util::FutureExt;
 use instance::{Factory, Instance};
 use isolate::Isolate;

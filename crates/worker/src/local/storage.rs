@@ -93,7 +93,15 @@ impl LocalWorker {
 
 #[async_trait]
 impl Storage for LocalWorker {
-    async fn reconcile_storage(&self, snapshots: Vec<(SnapshotId, Footing)>, volumes: Vec<String>) -> Result<()> {
+    async fn reconcile_storage(
+        &self,
+        snapshots: Vec<(SnapshotId, Footing)>,
+        volumes: Vec<String>,
+    ) -> Result<Vec<String>> {
+        let folders = snapshots.iter().map(|(id, _)| (id.to_string(), self.snapshot_dir(id)));
+        let folders = folders.chain(volumes.iter().map(|id| (id.clone(), self.factory.volume_dir(id))));
+        let missing =
+            folders.filter(|(_, dir)| dir.try_exists().is_ok_and(|is_there| !is_there)).map(|(id, _)| id).collect();
         self.remove_all_but("snapshots", snapshots.iter().map(|(id, _)| id.to_string()).collect()).await?;
         self.remove_all_but("volumes", volumes.into_iter().collect()).await?;
         for (id, footing) in snapshots {
@@ -101,7 +109,7 @@ impl Storage for LocalWorker {
             let (parts, is_there) = (Parts { image: None, workspace }, self.snapshot_dir(&id).exists().into());
             self.snapshots.lock().insert(id, Snapshot { footing, purpose: Purpose::Keeping, parts, is_there }.into());
         }
-        Ok(())
+        Ok(missing)
     }
 
     async fn disk_bytes(&self, id: &SandboxId) -> Result<u64> {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from .._errors import CommandError, StockadeError, lost
+from .._errors import CommandError, InvalidRequestError, lost
 from ..types import CollectedFile, Denial, Event, Outcome, Output, Raised, Result, RichResult
 
 MAX_OUTPUT_BYTES = 256 << 20
@@ -27,9 +27,7 @@ async def gather(events: AsyncGenerator[Event, None], check: bool, max_bytes: in
                 )
             if size > max_bytes:
                 hint = "raise `max_output_bytes`, or use `stream`, which has no limit"
-                raise StockadeError(
-                    "output_too_large", f"the output is over {max_bytes} bytes", hint
-                )
+                raise InvalidRequestError("too_large", f"the output is over {max_bytes} bytes", hint)
     result = _assemble(b"".join(chunks["stdout"]), b"".join(chunks["stderr"]), others)
     if check and result.exit_code != 0:
         raise CommandError(result)
