@@ -27,7 +27,8 @@ async def gather(events: AsyncGenerator[Event, None], check: bool, max_bytes: in
                 )
             if size > max_bytes:
                 hint = "raise `max_output_bytes`, or use `stream`, which has no limit"
-                raise InvalidRequestError("too_large", f"the output is over {max_bytes} bytes", hint)
+                message = f"the output is over {max_bytes} bytes"
+                raise InvalidRequestError("too_large", message, hint)
     result = _assemble(b"".join(chunks["stdout"]), b"".join(chunks["stderr"]), others)
     if check and result.exit_code != 0:
         raise CommandError(result)
