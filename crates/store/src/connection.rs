@@ -192,7 +192,8 @@ pub(crate) fn connect(path: &Path) -> Attempt<Connection> {
     connection.execute_batch(
         // A commit copies and sums every page that it touches, and rows are small.
         "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
-         PRAGMA wal_autocheckpoint = 32000; PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;",
+         PRAGMA wal_autocheckpoint = 32000; PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;
+         PRAGMA cache_size = -16000;",
     )?;
     Ok(connection)
 }

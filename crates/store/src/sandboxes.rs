@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use rusqlite::{Row, Transaction, params};
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,12 @@ use crate::rows::{all, count, execute, first, json, parsed, parsed_if_set, signe
 use crate::{Ending, Intent, Reading, Store, accounts, budgets, metering, now, quotas, volumes};
 
 const FORGET: &str = "DELETE FROM sandboxes WHERE id = $1 AND state = 'deleted'";
+/// It is asked several times a second. For a plain `UNION`, SQLite would go through all rows in the order of their ids.
+const DUE: &str = "SELECT id FROM sandboxes WHERE ends_at <= $1
+    UNION ALL SELECT id FROM sandboxes WHERE lapses_at <= $1
+    UNION ALL SELECT id FROM sandboxes WHERE warn_at <= $1
+    UNION ALL SELECT id FROM sandboxes WHERE state <> 'stopped' AND state <> 'paused' AND idle_at <= $1
+    UNION ALL SELECT id FROM sandboxes WHERE state <> 'stopped' AND state = 'deleted'";
 
 #[derive(Clone, Debug)]
 pub struct SandboxRecord {
@@ -412,11 +418,8 @@ impl Store {
 
     /// Those past a deadline, and those whose deletion is unfinished.
     pub async fn due(&self) -> Result<Vec<SandboxId>> {
-        let sql = "SELECT id FROM sandboxes WHERE ends_at <= $1 UNION SELECT id FROM sandboxes WHERE lapses_at <= $1
-                   UNION SELECT id FROM sandboxes WHERE warn_at <= $1 UNION SELECT id FROM sandboxes
-                   WHERE state <> 'stopped' AND state <> 'paused' AND idle_at <= $1
-            UNION SELECT id FROM sandboxes WHERE state <> 'stopped' AND state = 'deleted'";
-        self.read(move |transaction| Ok(all(transaction, sql, [now()], |row| parsed(row, "id"))?)).await
+        let ids = self.read(move |transaction| Ok(all(transaction, DUE, [now()], |row| parsed(row, "id"))?)).await?;
+        Ok(HashSet::<SandboxId>::from_iter(ids).into_iter().collect())
     }
 
     /// Whether any sandbox runs or has a deadline.
@@ -425,5 +428,19 @@ impl Store {
                    SELECT 1 FROM sandboxes WHERE lapses_at IS NOT NULL UNION ALL
                    SELECT 1 FROM sandboxes WHERE ends_at IS NOT NULL LIMIT 1";
         self.read(move |transaction| Ok(first(transaction, sql, [], |_| Ok(()))?.is_some())).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_due_is_found_without_a_scan() {
+        let dir = tempfile::tempdir().unwrap();
+        let database = rusqlite::Connection::open(Store::open(dir.path()).unwrap().path()).unwrap();
+        let mut plan = database.prepare(&format!("EXPLAIN QUERY PLAN {DUE}")).unwrap();
+        let steps: Vec<String> = plan.query_map([0], |row| row.get("detail")).unwrap().map(|it| it.unwrap()).collect();
+        assert_eq!(steps.iter().filter(|step| step.starts_with("SEARCH")).count(), 5, "{steps:?}");
     }
 }

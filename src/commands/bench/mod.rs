@@ -134,14 +134,19 @@ impl Args {
         if !has_bwrap {
             print::note("`bwrap` does not run here, so some baselines are missing; install bubblewrap");
         }
+        let mut measured = Ok(());
         for group in Group::value_variants().iter().filter(|it| self.only.is_empty() || self.only.contains(it)) {
             print::progress(format_args!("measuring {}", format!("{group:?}").to_lowercase()));
-            group.measure(&self, has_bwrap, &mut report).await?;
+            measured = group.measure(&self, has_bwrap, &mut report).await;
+            // What took minutes is printed all the same.
+            if measured.is_err() {
+                break;
+            }
         }
         if self.json { print::json(&report) } else { report.print() }?;
-        if let Some(file) = &self.chart {
+        if let Some(file) = self.chart.as_ref().filter(|_| !report.stages.is_empty()) {
             std::fs::write(file, chart::draw(&report)).map_err(|error| print::cannot_write(&error))?;
         }
-        Ok(u8::from(report.has_failures()).into())
+        measured.map(|()| u8::from(report.has_failures()).into())
     }
 }
