@@ -53,13 +53,13 @@ fn a_fork_bomb_hurts_only_itself() {
     assert!(processes_with(bomb).is_empty());
 
     // One that outlives its command is cleared away too.
-    let bomb = bomb.replace("pass", "open('gone-off', 'w').close()");
+    let bomb = format!("open('gone-off', 'w').close()\n{bomb}\nopen('burnt-out', 'w').close()");
     stockade.exec(&id, json!({ "command": "python3 -c \"$BOMB\" &", "env": { "BOMB": bomb } }));
     let has_gone_off = || stockade.output(&["file", "stat", &id, "gone-off"]).status.success();
     wait_for("it has gone off and been cleared", || {
         processes_with(&bomb).is_empty() && has_gone_off() && processes_with(&bomb).is_empty()
     });
-    let next = stockade.sh(&id, "echo a | cat | cat");
+    let next = stockade.sh(&id, "[ -e burnt-out ] || echo a | cat | cat");
     assert_eq!((&next["stdout"], next.get("pids_exhausted"), processes_with(&nap).len()), (&json!("a\n"), None, 1));
 }
 

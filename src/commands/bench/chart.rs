@@ -44,6 +44,11 @@ pub fn draw(report: &Report) -> String {
             parts.push(text(left + length + 6.0, y + 13.0, "", &format!("{ms:.0} ms")));
         }
     }
-    parts.push(text(12.0, height - 12.0, r##"font-size="11" fill="#57606a""##, &format!("Medians. {}", report.host)));
+    parts.push(text(
+        12.0,
+        height - 12.0,
+        r##"font-size="11" fill="#57606a""##,
+        &format!("Medians; Stockade from its warm pool. {}", report.host),
+    ));
     parts.join("\n") + "\n</svg>\n"
 }
