@@ -30,6 +30,10 @@ fn all_comes_back_and_sandboxes_run_on_meanwhile() {
     stockade.set_secret("s", "value-7f3a9c", &["--host", "a.test"]);
     let key = stockade.key_header(&[]);
     stockade.work(&["--volume", "data:/data"], "echo new > a; rm b; echo shared > /data/file; cd; echo x > one; ln one two; ln -s one three; mkfifo four; truncate -s 1G holes");
+    if tier() == "gvisor" {
+        // It keeps named pipes in its memory.
+        stockade.stdout("w", "rm ~/four");
+    }
     let hash = stockade.json(&["diff", "w"])["hash"].take();
     stockade.create(&["--name", "i", "--template", "small"]);
     stockade.ok(&["exec", "i", "-c", "echo then > /note"]);
