@@ -17,6 +17,7 @@ use super::samples::{Pair, Samples};
 use crate::scratch::{Server, delete_all};
 
 const ROUNDS: usize = 3;
+const MOMENTS: u32 = 10;
 /// For each sandbox: disks are measured and written out for a while after a start.
 const SETTLING: Duration = Duration::from_millis(45);
 const WATCHING: Duration = Duration::from_millis(15);
@@ -31,9 +32,25 @@ async fn execs(client: &Client, id: &str, runs: u32) -> Samples {
     samples
 }
 
+/// `runs` at a time, over that long. Two measures that cannot alternate must not each catch one moment of a host whose speed drifts.
+async fn spread_execs(client: &Client, id: &str, runs: u32, time: Duration) -> Samples {
+    let mut samples = Samples::default();
+    for _ in 0..MOMENTS {
+        for _ in 0..runs {
+            samples.add(Instant::now(), usize::from(!run_true(client, id).await));
+        }
+        sleep(time / MOMENTS).await;
+    }
+    samples
+}
+
+fn watching(sandboxes: u32) -> Duration {
+    LONG_PAUSE.max(sandboxes * WATCHING)
+}
+
 async fn watch_processors(sandboxes: u32) -> f64 {
     let busy = Busy::begin();
-    sleep(LONG_PAUSE.max(sandboxes * WATCHING)).await;
+    sleep(watching(sandboxes)).await;
     busy.percent_of_a_core()
 }
 
@@ -58,7 +75,8 @@ pub async fn idle(
     report: &mut Report,
 ) -> Result<()> {
     let first = client.create(&CreateSandbox::default()).await?;
-    let mut pair = Pair { baseline: execs(client, first.id.as_str(), runs).await, ..Pair::default() };
+    let mut pair =
+        Pair { baseline: spread_execs(client, first.id.as_str(), runs, watching(alive)).await, ..Pair::default() };
     let (before, mut failures) = (Reading::take().await?, 0);
     let quiet = watch_processors(alive).await;
     for _ in 0..alive {
@@ -70,7 +88,7 @@ pub async fn idle(
     let percent = (watch_processors(alive).await - quiet).max(0.0);
     let watched_s = began.elapsed().as_secs_f64();
     let own_percent = 100.0 * (own_cpu_s(server) - own_s) / watched_s;
-    pair.stockade = execs(client, first.id.as_str(), runs).await;
+    pair.stockade = spread_execs(client, first.id.as_str(), runs, watching(alive)).await;
 
     report.figures.extend([
         Figure::at_most(format!("host memory for each of {alive} idle sandboxes"), mib_each, "MiB", 3.0, failures),
