@@ -12,7 +12,7 @@ use stockade_wire::nest::SAVE;
 use super::{OUTPUT, ask};
 use crate::remove_tree;
 
-const MEMORY: &str = "memory";
+pub const FOLDER: &str = "memory";
 /// Its text starts with the format's version.
 const FINGERPRINT: &str = "fingerprint";
 const MAX_FILES: usize = 16;
@@ -42,16 +42,16 @@ impl Saver {
                 super::last_words(&self.dir).unwrap_or_default()
             )));
         }
-        saved.and(clear_output(&self.dir)).and_then(|()| fs::rename(draft, to.join(MEMORY))).map(|()| None)
+        saved.and(clear_output(&self.dir)).and_then(|()| fs::rename(draft, to.join(FOLDER))).map(|()| None)
     }
 }
 
 pub fn exists(dir: &Path) -> bool {
-    dir.join(MEMORY).exists()
+    dir.join(FOLDER).exists()
 }
 
 pub fn bytes(dir: &Path) -> u64 {
-    fs::read_dir(dir.join(MEMORY))
+    fs::read_dir(dir.join(FOLDER))
         .into_iter()
         .flatten()
         .filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len()))
@@ -64,8 +64,8 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<bool> {
         return Ok(false);
     }
     let draft = to.join("memory.draft");
-    remove_tree(&draft).and_then(|()| fs::create_dir(&draft)).and_then(|()| link_files(&from.join(MEMORY), &draft))?;
-    fs::rename(draft, to.join(MEMORY)).map(|()| true)
+    remove_tree(&draft).and_then(|()| fs::create_dir(&draft)).and_then(|()| link_files(&from.join(FOLDER), &draft))?;
+    fs::rename(draft, to.join(FOLDER)).map(|()| true)
 }
 
 /// Comes before anything changes the disk, and outlasts a power cut.
@@ -83,7 +83,7 @@ pub(super) fn take(dir: &Path, fingerprint: &str) -> io::Result<bool> {
         return Ok(false);
     }
     remove_tree(&taken(dir))
-        .and_then(|()| fs::rename(dir.join(MEMORY), taken(dir)))
+        .and_then(|()| fs::rename(dir.join(FOLDER), taken(dir)))
         .and_then(|()| File::open(dir)?.sync_all())?;
     Ok(fs::read_to_string(taken(dir).join(FINGERPRINT)).is_ok_and(|text| text == format!("1 {fingerprint}")))
 }
