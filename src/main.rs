@@ -41,7 +41,7 @@ fn main() -> ExitCode {
     match std::env::args_os().nth(1) {
         Some(first) if first == stockade_server::SPAWNER_ARGUMENT => return stockade_server::spawner_main(),
         Some(first) if first == stockade_server::ENGINE_ARGUMENT => return stockade_server::engine_main(),
-        _ => {}
+        _ => stockade_server::keep_freed_memory(),
     }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,

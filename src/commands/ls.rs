@@ -34,7 +34,10 @@ pub fn table(sandboxes: Vec<Sandbox>) -> Result<()> {
         [
             it.id.to_string(),
             or_dash(it.name),
-            it.budget_reached.map_or(it.state.to_string(), |_| format!("{} (budget)", it.state)),
+            it.budget_reached
+                .map(|_| "budget")
+                .or(it.recovered.map(|_| "recovered"))
+                .map_or(it.state.to_string(), |note| format!("{} ({note})", it.state)),
             it.template,
             or_dash(it.disk_used_bytes.map(progress::size)),
             between(it.created_at, now),

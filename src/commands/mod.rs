@@ -33,6 +33,8 @@ mod kill;
 mod logs;
 mod ls;
 mod mcp;
+#[cfg(feature = "server")]
+mod migrate;
 mod policy;
 mod promote;
 mod prune;
@@ -183,6 +185,9 @@ pub enum Command {
     /// Run the server in the foreground
     #[cfg(feature = "server")]
     Serve(serve::Args),
+    /// Move a data directory into a new cluster. Its server must have ended, and its sandboxes are stopped
+    #[cfg(feature = "server")]
+    Migrate(migrate::Args),
     /// Say what this host supports, and how to mend what it lacks
     #[cfg(feature = "server")]
     Doctor(doctor::Args),
@@ -259,6 +264,8 @@ impl Command {
             Self::Backup(args) => args.execute(),
             #[cfg(feature = "server")]
             Self::Serve(args) => args.execute().map(success),
+            #[cfg(feature = "server")]
+            Self::Migrate(args) => args.execute().map(success),
             #[cfg(feature = "server")]
             Self::Doctor(args) => as_client(args.execute()),
             #[cfg(feature = "server")]

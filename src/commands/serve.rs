@@ -2,12 +2,15 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use stockade_api::{ApiKey, Error, Result};
-use stockade_server::{Domain, Options, Pin, leave_caller, serve};
+use stockade_server::{Domain, Options, Pin, Role, leave_caller, serve};
 
 use crate::{connect, print};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Be this part of a cluster on Kubernetes, which [cluster] in the configuration describes
+    #[arg(long, value_parser = ["gateway", "worker"])]
+    role: Option<String>,
     /// The address for REST and previews. It needs a key [default: 127.0.0.1:7700, once there is a key]
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
@@ -49,6 +52,7 @@ pub struct Args {
 impl Args {
     pub fn execute(self) -> Result<()> {
         let Self {
+            role,
             listen,
             data_dir,
             config,
@@ -72,6 +76,7 @@ impl Args {
         let admin_key = connect::variable("STOCKADE_API_KEY").map(|key| ApiKey::parse(key.trim()).ok_or_else(bad_key));
         let data_dir = data_dir.map_or_else(connect::data_dir, Ok)?;
         let options = Options {
+            role: role.map(|name| if name == "worker" { Role::Worker } else { Role::Gateway }),
             data_dir,
             config,
             listen,

@@ -15,7 +15,7 @@ macro_rules! written {
 }
 
 /// Each by the version of its database: as root, and as a user without a uid range.
-const WRITTEN: [(u32, &[u8], &[u8]); 2] = written![6, 7];
+const WRITTEN: [(u32, &[u8], &[u8]); 3] = written![6, 7, 8];
 
 fn version_of(stockade: &Stockade) -> u32 {
     stockade.query("SELECT user_version || '' FROM pragma_user_version")[0].parse().unwrap()

@@ -67,6 +67,7 @@ pub enum Code {
     DataDirInUse,
     AuditUnavailable,
     Unreachable,
+    Unavailable,
     #[serde(other)]
     Internal,
 }
@@ -94,7 +95,7 @@ impl Code {
             QuotaExceeded | ServerFull | GpuUnavailable | TooManyConnections => 429,
             Internal => 500,
             BadGateway | PullFailed | NotReady => 502,
-            HostUnsupported | DataDirInUse | Unreachable | PortNotOpen | AuditUnavailable => 503,
+            HostUnsupported | DataDirInUse | Unreachable | PortNotOpen | AuditUnavailable | Unavailable => 503,
             DiskFull | DataDiskFull => 507,
         }
     }
@@ -106,6 +107,9 @@ pub struct Error {
     pub code: Code,
     pub message: String,
     pub hint: String,
+    /// In a cluster: nothing was done, and this worker, or if it is empty any other, may do it.
+    #[serde(skip)]
+    pub elsewhere: Option<Box<str>>,
 }
 
 /// The body of every failed request.
@@ -116,7 +120,26 @@ pub struct ErrorBody {
 
 impl Error {
     pub fn new(code: Code, message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { code, message: message.into(), hint: hint.into() }
+        Self { code, message: message.into(), hint: hint.into(), elsewhere: None }
+    }
+
+    pub fn on_worker(what: impl std::fmt::Display, worker: &str) -> Self {
+        let hint = "retry shortly; if that worker is lost, the cluster takes over from it";
+        let error =
+            Self::new(Code::Unavailable, format!("{what} is on worker {worker}, which does not serve it now"), hint);
+        Self { elsewhere: Some(worker.into()), ..error }
+    }
+
+    pub fn moving(what: impl std::fmt::Display) -> Self {
+        let error = Self::new(Code::Unavailable, format!("{what} is moving to another worker"), "retry shortly");
+        Self { elsewhere: Some(Box::default()), ..error }
+    }
+
+    /// For a failure before anything has run. It is marked if another worker may have what this one lacks.
+    pub fn for_another_worker(self) -> Self {
+        use Code::*;
+        let is_lack = matches!(self.code, ServerFull | GpuUnavailable | DataDiskFull | Unsupported | HostUnsupported);
+        Self { elsewhere: self.elsewhere.or(is_lack.then(Box::default)), ..self }
     }
 
     pub fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Self {

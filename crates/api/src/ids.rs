@@ -65,6 +65,11 @@ macro_rules! random_id {
         checked_string!($(#[$doc])* $name, is_id, "^[a-z0-9]{1,64}$", "an id: ids have only a-z and 0-9");
 
         impl $name {
+            /// Whether it is as long as an id is, and not just the start of one.
+            pub fn is_whole(text: &str) -> bool {
+                text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+            }
+
             pub fn random() -> Result<Self> {
                 random_hex(8).map(Self)
             }

@@ -53,7 +53,9 @@ pub use rates::{ModelRates, Rates};
 pub use request::{CreateSandbox, ExecRequest, RunRequest};
 pub use review::{ChangedFile, FileMode, FileVersion, Hold, PromoteRequest, Review, ReviewRequest, Tip};
 pub use review::{LATEST_REVIEW, Paths, WORKSPACE_PATH};
-pub use sandbox::{Limit, Limits, LimitsRequest, Notice, OnIdle, Page, PruneRequest, Sandbox, State, Tier, Workspace};
+pub use sandbox::{
+    Limit, Limits, LimitsRequest, Notice, OnIdle, Page, PruneRequest, Recovery, Sandbox, State, Tier, Workspace,
+};
 pub use secret::{Binding, Secret, SetSecret};
 pub use snapshot::{CreateSnapshot, ForkRequest, Forked, ImportRequest, RestoreRequest, Restored, Snapshot};
 pub use template::{BUILT_IN_TEMPLATES, BuildRequest, Origin, Pruned, PullRequest};

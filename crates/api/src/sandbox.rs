@@ -164,6 +164,23 @@ pub struct Sandbox {
     /// Which budget stopped it. Its files can still be reached, and it takes commands again once that is raised.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget_reached: Option<String>,
+    /// In a cluster, the worker that has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovered: Option<Recovery>,
+}
+
+/// The last time that its worker was lost, and its files went back to a copy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Recovery {
+    #[schema(value_type = String, format = DateTime)]
+    pub lost_at: Timestamp,
+    /// What was written after this is gone.
+    #[schema(value_type = String, format = DateTime)]
+    pub saved_at: Timestamp,
+    /// Null if the copy was from its last stop.
+    pub snapshot: Option<crate::SnapshotId>,
 }
 
 /// One page of a listing.

@@ -16,6 +16,8 @@ pub struct Volume {
     pub sandboxes: Vec<SandboxId>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovered: Option<crate::Recovery>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -47,11 +47,17 @@ impl Approvals {
 }
 
 /// Takes the question back when its asker goes.
-struct Asked<'a>(&'a Approvals, String);
+struct Asked<'a>(&'a Control, String);
 
 impl Drop for Asked<'_> {
     fn drop(&mut self) {
-        self.0.waiting.lock().remove(&self.1);
+        self.0.approvals.waiting.lock().remove(&self.1);
+        if let Some((store, id)) = self.0.cluster.as_ref().map(|_| (self.0.store.clone(), self.1.clone())) {
+            crate::cluster::keep_trying(move || {
+                let (store, id) = (store.clone(), id.clone());
+                async move { store.remove_approval(id).await }
+            });
+        }
     }
 }
 
@@ -80,21 +86,36 @@ fn not_found(id: &str) -> Error {
 
 impl Control {
     /// Oldest first. The administrator sees those of every project.
-    pub fn list_approvals(&self, caller: &Caller) -> Page<Approval> {
-        let mut seen: Vec<_> = self.approvals.waiting.lock().values().map(|it| it.approval.clone()).collect();
-        seen.retain(|approval| caller.oversees(&approval.project));
-        seen.sort_by_key(|approval| approval.created_at);
-        Page { items: seen.iter().map(|approval| approval.brief()).collect(), next: None }
+    pub async fn list_approvals(&self, caller: &Caller) -> Result<Page<Approval>> {
+        let mut items = if self.cluster.is_some() { self.store.approvals().await? } else { self.own_approvals() };
+        items.retain(|approval| caller.oversees(&approval.project));
+        Ok(Page { items, next: None })
     }
 
-    pub fn get_approval(&self, caller: &Caller, id: &str) -> Result<Arc<Approval>> {
+    /// Those that this server holds, oldest first.
+    pub(crate) fn own_approvals(&self) -> Vec<Approval> {
+        let mut seen: Vec<_> = self.approvals.waiting.lock().values().map(|it| it.approval.clone()).collect();
+        seen.sort_by_key(|approval| approval.created_at);
+        seen.iter().map(|approval| approval.brief()).collect()
+    }
+
+    /// In a cluster it fails for one that another worker holds, and says which.
+    pub async fn get_approval(&self, caller: &Caller, id: &str) -> Result<Arc<Approval>> {
         let found = self.approvals.waiting.lock().get(id).map(|it| it.approval.clone());
+        if found.is_none()
+            && self.cluster.is_some()
+            && let Some((approval, worker)) = self.store.approval(id.into()).await?
+            && caller.oversees(&approval.project)
+            && worker != self.store.worker()
+        {
+            return Err(Error::on_worker(format_args!("approval {id}"), &worker));
+        }
         found.filter(|approval| caller.oversees(&approval.project)).ok_or_else(|| not_found(id))
     }
 
     /// With no scope, the answer is no, which any key of the project may give.
     pub async fn answer(&self, caller: Caller, id: String, scope: Option<Scope>) -> Result<()> {
-        let approval = self.get_approval(&caller, &id)?;
+        let approval = self.get_approval(&caller, &id).await?;
         caller.require(caller.may_approve || scope.is_none(), "approve", "--allow-approve")?;
         self.to_the_end(async move |control| {
             let caller = Caller { project: approval.project.clone(), ..caller };
@@ -110,7 +131,13 @@ impl Control {
                         control.approvals.waiting.lock().extract_if(|_, it| is_alike(&it.approval)).map(|(_, it)| it),
                     );
                 }
-                answered.into_iter().for_each(|it| it.answer.send(scope.is_some()).unwrap_or_default());
+                for Waiting { approval, answer } in answered {
+                    // Its asker does the same, but only after the next listing may have been made.
+                    if control.cluster.is_some() {
+                        let _ = control.store.remove_approval(approval.id.clone()).await;
+                    }
+                    let _ = answer.send(scope.is_some());
+                }
                 Ok(())
             };
             control.conclude(operation, answer.await).await
@@ -155,7 +182,7 @@ impl Control {
             created_at,
             expires_at,
         });
-        let ((answer, answered), asked) = (oneshot::channel(), Asked(&self.approvals, id.clone()));
+        let ((answer, answered), asked) = (oneshot::channel(), Asked(self, id.clone()));
         let has_room = {
             let mut waiting = self.approvals.waiting.lock();
             let others = waiting.values().filter(|it| it.approval.sandbox == owner.sandbox).count();
@@ -163,6 +190,11 @@ impl Control {
         };
         if !has_room {
             return underway.conclude(Err(refuse("too many of the sandbox's approvals are waiting"))).await;
+        }
+        if self.cluster.is_some()
+            && let Err(error) = self.store.add_approval(&approval).await
+        {
+            return underway.conclude(Err(error)).await;
         }
         let _ = self.approvals.announced.send(approval.brief().into());
         let outcome = match tokio::time::timeout(patience, answered).await {

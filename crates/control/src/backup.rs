@@ -17,7 +17,7 @@ use crate::{Caller, Control, blocking};
 const CHUNK: usize = 256 * 1024;
 
 /// As far as it goes now.
-fn content(file: File) -> Result<ByteStream> {
+pub fn content(file: File) -> Result<ByteStream> {
     let failed = |error| Error::data_io("read for the backup", &error);
     let length = file.metadata().map_err(failed)?.len();
     let next = move |mut rest: tokio::io::Take<tokio::fs::File>| async move {
@@ -30,6 +30,14 @@ fn content(file: File) -> Result<ByteStream> {
 impl Control {
     pub async fn back_up(&self, caller: Caller, request: BackupRequest) -> Result<ByteStream> {
         caller.require_admin("makes backups")?;
+        if self.cluster.is_some() {
+            let hint = "back up its database and its bucket with their own tools, and keep its encryption key";
+            return Err(Error::new(
+                stockade_api::Code::Unsupported,
+                "a cluster has no data directory to back up",
+                hint,
+            ));
+        }
         self.to_the_end(async move |control| {
             let operation = Operation::new(&caller, "backup", "")?.with(serde_json::json!(request));
             let underway = control.underway(control.begin(operation).await?);

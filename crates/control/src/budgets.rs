@@ -145,6 +145,10 @@ impl Control {
         let budgets = self.store.budgets_over(record.into()).await?;
         self.require_within(&budgets)?;
         if !budgets.is_empty() && !caller.is_policy {
+            // A wake may send the request to another worker, which would count it again.
+            if self.cluster.is_some() {
+                self.ensure_running_for(caller, record.clone()).await?;
+            }
             self.store.count_command(record.into()).await?;
         }
         Ok(())
@@ -215,7 +219,7 @@ impl Control {
     }
 
     async fn halt(&self, held: &Held<'_>) -> Result<()> {
-        let is_awake = |it: &SandboxRecord| matches!(it.state, State::Running | State::Paused);
+        let is_awake = |it: &SandboxRecord| matches!(it.state, State::Running | State::Paused) && self.owns(it);
         let Some(record) = self.store.sandbox(held.id.clone()).await?.filter(is_awake) else { return Ok(()) };
         let Err(reached) = self.require_budget(&record).await else { return Ok(()) };
         if self.serves_files(&record).await {

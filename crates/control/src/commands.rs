@@ -13,7 +13,7 @@ impl Control {
     /// Waits for an approval if one is needed, and gives the record as it then is. The caller's own ceiling counts
     /// too, whoever made the sandbox.
     pub(crate) async fn admit(&self, caller: &Caller, record: SandboxRecord, job: &Job) -> Result<SandboxRecord> {
-        let record = self.permit(caller, record, job).await?;
+        let record = self.permit(caller, self.with_current_policy(record).await?, job).await?;
         self.afford_command(caller, &record).await.map(|()| record)
     }
 

@@ -27,8 +27,10 @@ impl Control {
         let reuse = request.reuse == Some(true);
         let name = request.name.clone().filter(|_| reuse);
         let record = match (self.decide(&caller, request, false).await, name) {
-            // The sandbox may have outlived its template.
-            (Err(error), Some(name)) if matches!(error.code, Code::UnknownTemplate | Code::PullFailed) => {
+            // The sandbox may have outlived its template, or be on another worker than a new one would.
+            (Err(error), Some(name))
+                if matches!(error.code, Code::UnknownTemplate | Code::PullFailed) || error.elsewhere.is_some() =>
+            {
                 let found = self.store.resolve(caller.project.clone(), name.to_string()).await.ok();
                 let found = found.filter(|it| it.name == Some(name) && !it.settings.ephemeral).ok_or(error)?;
                 return self.to_the_end(async move |control| control.reuse(&caller, found).await.map(view)).await;
@@ -96,9 +98,10 @@ impl Control {
         defaults: Limits,
         ephemeral: bool,
     ) -> Result<SandboxRecord> {
-        let offer = self.worker.offer();
+        let offer = self.require_open().map(|()| self.worker.offer())?;
         let template = request.template.unwrap_or_else(|| HOST_TEMPLATE.into());
-        let Boundary { is_emulated: emulated, versions } = self.worker.check_tier(tier).await?;
+        let Boundary { is_emulated: emulated, versions } =
+            self.worker.check_tier(tier).await.map_err(Error::for_another_worker)?;
         if tier != Tier::Container && request.gpus.is_some_and(|count| count > 0) {
             return Err(Error::new(
                 Code::Unsupported,
@@ -141,7 +144,7 @@ impl Control {
             project: caller.project.clone(),
             name: request.name,
             state: State::Creating,
-            worker: offer.worker.clone(),
+            worker: self.store.worker().into(),
             generation: 0,
             limits,
             idle_ms,
@@ -154,7 +157,7 @@ impl Control {
                 env,
                 labels,
                 unenforced,
-                gpu_count: self.check_gpus(caller, request.gpus.unwrap_or(0))?,
+                gpu_count: self.check_gpus(caller, request.gpus.unwrap_or(0)).map_err(Error::for_another_worker)?,
                 gpus: Vec::new(),
                 ttl_s,
                 on_idle: if ephemeral { OnIdle::Delete } else { on_idle },
@@ -169,6 +172,7 @@ impl Control {
                 follows,
                 lease: None,
                 budget_reached: None,
+                recovered: None,
                 emulated,
                 versions,
             },
@@ -180,6 +184,8 @@ impl Control {
             failure: None,
             sent_bytes: 0,
             received_bytes: 0,
+            copy: None,
+            is_stored: false,
         })
     }
 
@@ -231,6 +237,7 @@ impl Control {
                 Err(Insertion::NameTaken(named)) if reuse && !named.settings.ephemeral => named,
                 Err(_) => return Err(name_taken(new)),
             };
+            let existing = self.within_reach(existing)?;
             if existing.state == State::Failed {
                 self.delete_by_id(caller, &existing.id).await?;
                 continue;
@@ -244,6 +251,7 @@ impl Control {
     }
 
     async fn reuse(&self, caller: &Caller, existing: SandboxRecord) -> Result<SandboxRecord> {
+        let existing = self.within_reach(existing)?;
         let operation = self.begin(Operation::new(caller, "reuse", "")?.on(&existing.id)).await?;
         let running = self.ensure_running(existing).await;
         self.conclude(operation, running)
@@ -269,6 +277,12 @@ impl Control {
             self.require_budget(new).await?;
             // A stored policy that was set since `new` was decided has not found this sandbox.
             let new = &self.give_gpus(self.follow_policy(&held, new.clone()).await?).await?;
+            if self.cluster.is_some() {
+                Box::pin(self.fetch_volumes(new)).await?;
+                if let Some(snapshot) = &new.settings.snapshot {
+                    Box::pin(self.fetch_snapshot(snapshot, new)).await?;
+                }
+            }
             self.worker.create(blueprint(new)?, self.launch(new).await?).await?;
             let (ends_at, ending) = (deadline(new.settings.ttl_s), Some(operation.ending("ok")));
             let next = match first {
@@ -289,7 +303,7 @@ impl Control {
                 // The worker goes first, since it may be the store that is failing. What stays, the reaper removes.
                 let _ = self.worker.delete(&new.id).await;
                 let _ = self.destroy(&held).await;
-                self.conclude(operation, Err(error)).await
+                self.conclude(operation, Err(error.for_another_worker())).await
             }
         }
     }

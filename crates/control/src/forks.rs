@@ -6,7 +6,6 @@ use stockade_policy::Grant;
 use stockade_store::{Base, Following, SandboxRecord};
 use stockade_worker::Purpose;
 
-use crate::lifecycle::require_alive;
 use crate::operation::Operation;
 use crate::sandboxes::view;
 use crate::snapshots::{lay_over, permit_base};
@@ -35,10 +34,11 @@ impl Control {
             let (operation, parent) = control.begin_on(reference, Operation::new(&caller, "fork", count)?).await?;
             let fork = async {
                 let (held, snapshot) = (control.locks.hold(&parent.id).await, SnapshotId::random()?);
-                let parent = require_alive(control.current(&held).await?)?;
+                let parent = control.present(&held).await?;
                 let (granted, mut children) = (control.grant_of_fork(&caller, &parent, &request).await?, Vec::new());
                 for _ in 0..count {
-                    let child = control.outline_fork(&caller, &parent, &request, granted.clone()).await?;
+                    let child = control.outline_fork(&caller, &parent, &request, granted.clone()).await;
+                    let child = if parent.is_stored { control.or_let_go(&held, child).await } else { child }?;
                     children.push(lay_over(child, Base::of(&parent), snapshot.clone())?);
                 }
                 control

@@ -20,17 +20,23 @@ impl Control {
         Ok(count)
     }
 
-    /// For a sandbox that has just been recorded.
+    pub(crate) async fn free_gpus(&self) -> Result<Vec<&String>> {
+        let offered = &self.worker.offer().gpus;
+        let records =
+            if offered.is_empty() { Vec::new() } else { self.store.on_worker(self.store.worker().into()).await? };
+        let taken: Vec<String> =
+            records.into_iter().filter(|it| it.state != State::Failed).flat_map(|it| it.settings.gpus).collect();
+        Ok(offered.iter().filter(|name| !taken.contains(name)).collect())
+    }
+
+    /// For a sandbox that has just been recorded, or has come from another worker.
     pub(crate) async fn give_gpus(&self, mut record: SandboxRecord) -> Result<SandboxRecord> {
         let wanted = record.settings.gpu_count as usize;
         if wanted == 0 {
             return Ok(record);
         }
         let _turn = self.giving.lock().await;
-        let others =
-            self.store.on_worker(record.worker.clone()).await?.into_iter().filter(|it| it.state != State::Failed);
-        let taken: Vec<String> = others.flat_map(|it| it.settings.gpus).collect();
-        let free: Vec<&String> = self.worker.offer().gpus.iter().filter(|name| !taken.contains(name)).collect();
+        let free = self.free_gpus().await?;
         let Some(given) = free.get(..wanted) else {
             let message = format!("{} of the server's GPUs are free, and the sandbox needs {wanted}", free.len());
             return Err(Error::new(Code::GpuUnavailable, message, "retry later, or delete a sandbox that has one"));

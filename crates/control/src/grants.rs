@@ -1,6 +1,6 @@
 //! Gives a sandbox its policy, and changes that while it runs.
 
-use stockade_api::{Code, Error, Name, PolicyRequest, Result, Sandbox, State};
+use stockade_api::{Code, Error, Name, PolicyRequest, Result, Sandbox};
 use stockade_policy::{Grant, MAX_RULES, Policy, Target};
 use stockade_store::{Following, SandboxRecord};
 
@@ -62,7 +62,7 @@ impl Control {
     ) -> Result<Sandbox> {
         let (new, follows) = self.grant(&caller, request).await?;
         self.to_the_end(async move |control| {
-            let id = control.store.resolve(caller.project.clone(), reference).await?.id;
+            let id = control.reach(&caller, reference).await?.id;
             let operation = control.begin(Operation::new(&caller, "apply_policy", "")?.on(&id)).await?;
             let apply = async {
                 let held = control.locks.hold(&id).await;
@@ -141,7 +141,7 @@ impl Control {
         follows: Option<Following>,
     ) -> Result<SandboxRecord> {
         let old = std::mem::replace(&mut record.settings.grant, grant.clone());
-        let is_on_worker = matches!(record.state, State::Running | State::Paused | State::Stopped);
+        let is_on_worker = self.worker.state_of(&record.id).await.is_some();
         record.settings.follows = follows;
         if is_on_worker {
             self.worker.set_grant(&record.id, grant).await?;

@@ -41,6 +41,13 @@ fn public_key(key: &KeyPair) -> Value {
     json!({ "kty": "RSA", "use": "sig", "alg": "RS256", "kid": id, "n": n, "e": e })
 }
 
+/// Also gives it as it is stored.
+async fn generate() -> Result<(KeyPair, Vec<u8>)> {
+    let key = crate::blocking(|| KeyPair::generate(KeySize::Rsa2048)).await?.map_err(Error::internal)?;
+    let stored = key.as_der().map_err(Error::internal)?.as_ref().to_vec();
+    Ok((key, stored))
+}
+
 const SHARED_FOR: Duration = Duration::from_secs(60);
 
 /// By sandbox and audience.
@@ -157,15 +164,25 @@ impl Control {
         }
         let key = match self.read_sealed(KEY_NAME).await? {
             Some(stored) => KeyPair::from_pkcs8(&stored).map_err(Error::internal)?.into(),
+            None if self.cluster.is_some() => self.first_identity_key().await?,
             None => self.new_identity_key().await?,
         };
         Ok(held.insert(key).clone())
     }
 
     async fn new_identity_key(&self) -> Result<Arc<KeyPair>> {
-        let key = crate::blocking(|| KeyPair::generate(KeySize::Rsa2048)).await?.map_err(Error::internal)?;
-        let stored = key.as_der().map_err(Error::internal)?.as_ref().to_vec();
+        let (key, stored) = generate().await?;
         self.keep_sealed(KEY_NAME, &stored).await.map(|()| key.into())
+    }
+
+    /// Another worker may be making one too.
+    async fn first_identity_key(&self) -> Result<Arc<KeyPair>> {
+        let sealed = self.store.add_server_key(KEY_NAME, self.vault.seal(KEY_NAME, &generate().await?.1)?).await?;
+        let stored = self
+            .vault
+            .open_stored(KEY_NAME, &sealed)
+            .ok_or_else(|| Error::internal("the identity key is sealed with another key"))?;
+        KeyPair::from_pkcs8(&stored).map(Arc::new).map_err(Error::internal)
     }
 
     async fn read_sealed(&self, name: &str) -> Result<Option<Vec<u8>>> {

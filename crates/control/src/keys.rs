@@ -58,6 +58,7 @@ impl Control {
             let (operation, key) = (control.begin(operation).await?, ApiKey::random()?);
             let stored = control.store.rotate_key(id.clone(), auth::hash(&key), 1000 * grace_s as i64).await;
             control.void_tickets(&id);
+            let _ = control.tell_others(crate::cluster::Errand::VoidTickets(id)).await;
             let details = control.conclude(operation, stored.and_then(|it| it.ok_or_else(no_such_key))).await?;
             control.store.flush().await.map(|()| IssuedKey { key: key.reveal(), details })
         })

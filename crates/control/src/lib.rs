@@ -9,6 +9,7 @@ mod audit;
 mod auth;
 mod backup;
 mod budgets;
+mod cluster;
 mod commands;
 mod cost;
 mod create;
@@ -58,6 +59,7 @@ use std::time::Duration;
 
 pub use audit::AuditSettings;
 pub use auth::Caller;
+pub use cluster::{Membership, Moved, SharedKeys};
 pub use exec::{Execution, Order};
 pub use files::Files;
 pub use identity::Issuer;
@@ -100,6 +102,7 @@ pub struct Settings {
     pub rates: Rates,
     /// Takes one for each operation that ends, if it has room.
     pub spans: Option<tokio::sync::mpsc::Sender<Span>>,
+    pub cluster: Option<Membership>,
 }
 
 #[derive(Clone)]
@@ -110,6 +113,7 @@ pub struct Shared {
     store: Store,
     worker: Arc<dyn Worker>,
     settings: Settings,
+    cluster: Option<cluster::Cluster>,
     largest: Limits,
     admin_hash: Option<String>,
     locks: locks::Locks,
@@ -159,6 +163,18 @@ impl Control {
         settings: Settings,
         sealing_key: &[u8; 32],
     ) -> Result<Self> {
+        let control = Self::open(store, worker, settings, sealing_key).await?;
+        if control.cluster.is_some() { control.take_stock().await } else { control.keep_warm().await }?;
+        tokio::spawn(control.clone().reap());
+        tokio::spawn(control.clone().keep_sampling());
+        tokio::spawn(control.clone().keep_sealing());
+        tokio::spawn(control.clone().keep_metering());
+        tokio::spawn(control.clone().keep_measuring_disks());
+        tokio::spawn(control.clone().keep_up());
+        Ok(control)
+    }
+
+    async fn open(store: Store, worker: Arc<dyn Worker>, settings: Settings, sealing_key: &[u8; 32]) -> Result<Self> {
         let (host, defaults) = (worker.offer().largest, settings.default_limits);
         let largest = settings.max_limits.or(Limits {
             cpus: host.cpus.max(defaults.cpus),
@@ -174,11 +190,24 @@ impl Control {
         let admin_hash = settings.admin_key.as_ref().map(auth::hash);
         let ((locks, pulling, naming, claims, giving, recent_visits, identity_key, approvals, policy_changes), vault) =
             (Default::default(), Vault::new(sealing_key));
-        let audit = audit::Audit::open(&store, &settings.audit).await?;
+        let audit = audit::Audit::open(&store, &settings).await?;
+        let cluster = settings.cluster.clone().map(cluster::Cluster::new);
+        if cluster.is_some() {
+            if !worker.offer().suits_a_cluster {
+                let hint = "run it as root in a privileged container; `stockade doctor` says what is missing";
+                return Err(Error::new(
+                    stockade_api::Code::HostUnsupported,
+                    "a worker needs root, and cgroups that can freeze",
+                    hint,
+                ));
+            }
+            store.join().await?;
+        }
         let control = Self(Arc::new(Shared {
             store,
             worker,
             settings,
+            cluster,
             largest,
             admin_hash,
             locks,
@@ -204,15 +233,9 @@ impl Control {
             warnings: tokio::sync::broadcast::Sender::new(1024),
             policy_changes,
         }));
+        tokio::spawn(control.clone().keep_standing());
         control.forget_former_keys().await?;
-        control.reconcile().await?;
-        control.keep_warm().await?;
-        tokio::spawn(control.clone().reap());
-        tokio::spawn(control.clone().keep_sampling());
-        tokio::spawn(control.clone().keep_sealing());
-        tokio::spawn(control.clone().keep_metering());
-        tokio::spawn(control.clone().keep_measuring_disks());
-        Ok(control)
+        control.reconcile().await.map(|()| control)
     }
 
     /// Whether any sandbox runs or has a deadline.
@@ -222,12 +245,13 @@ impl Control {
 
     /// Sandboxes keep running, for the next server, except those of a `run`, whose connection is about to end.
     pub async fn shut_down(&self) {
-        let records = self.store.on_worker(self.worker.offer().worker.clone()).await.unwrap_or_default();
+        let records = self.store.on_worker(self.store.worker().into()).await.unwrap_or_default();
         let end =
             async |record: &SandboxRecord| self.delete_by_id(&Caller::system(record.project.clone()), &record.id).await;
         futures_util::future::join_all(records.iter().filter(|record| record.settings.ephemeral).map(end)).await;
         self.meter(true).await;
         self.worker.shut_down().await;
+        self.leave().await;
         let _ = self.seal(true).await;
     }
 

@@ -54,7 +54,7 @@ pub fn to(state: State, record: &SandboxRecord) -> Change {
 }
 
 /// Each deadline gets one warning, but a lease, which its client is moving all the time.
-fn warn_at(record: &SandboxRecord, change: &Change) -> Option<i64> {
+pub fn warn_at(record: &SandboxRecord, change: &Change) -> Option<i64> {
     let earlier = |state, ends_at: Option<i64>, lapses_at: Option<i64>| {
         ends_at.into_iter().chain(lapses_at.filter(|_| state != State::Running)).min()
     };
@@ -135,24 +135,33 @@ impl Control {
         changed.ok_or_else(|| Error::internal(format_args!("sandbox {} was changed by another server", record.id)))
     }
 
-    /// The record as it is now, while nobody else can change its state.
+    /// The record as it is now, while nobody else can change its state. In a cluster, it is then this worker's.
     pub(crate) async fn current(&self, held: &Held<'_>) -> Result<SandboxRecord> {
-        self.store.sandbox(held.id.clone()).await?.ok_or_else(|| Error::sandbox_not_found(&held.id))
+        self.own(held, self.store.sandbox(held.id.clone()).await?.ok_or_else(|| Error::sandbox_not_found(&held.id))?)
+            .await
     }
 
     /// Deletes a sandbox in any state. One that is gone already is no error.
     pub(crate) async fn destroy(&self, held: &Held<'_>) -> Result<()> {
-        if let Some(record) = self.store.sandbox(held.id.clone()).await?.filter(|it| it.state != State::Deleted) {
-            self.change(held, &record, to(State::Deleted, &record)).await?;
+        let mut copy = None;
+        if let Some(record) = self.store.sandbox(held.id.clone()).await? {
+            let record = self.own(held, record).await?;
+            if record.state != State::Deleted {
+                self.change(held, &record, to(State::Deleted, &record)).await?;
+            }
+            copy = record.copy;
         }
         self.approvals.withdraw_all(&held.id);
         self.worker.delete(&held.id).await?;
-        self.store.remove_sandbox(held.id.clone()).await
+        self.store.remove_sandbox(held.id.clone()).await?;
+        self.discard_copy(copy).await;
+        Ok(())
     }
 
     /// Has the worker catch up with a state that the store has just entered.
     pub(crate) async fn carry_out(&self, held: &Held<'_>, state: State) -> Result<()> {
         match state {
+            State::Stopped if self.cluster.is_some() && self.worker.state_of(&held.id).await.is_none() => Ok(()),
             State::Stopped => self.worker.stop(&held.id).await.and(self.store.flush().await),
             State::Paused => {
                 let Err(error) = self.worker.set_paused(&held.id, true).await else { return Ok(()) };
@@ -167,7 +176,7 @@ impl Control {
 
     /// Waits for a sandbox that is being created, and wakes one that is paused or stopped.
     pub(crate) async fn ensure_running(&self, record: SandboxRecord) -> Result<SandboxRecord> {
-        if record.state == State::Running {
+        if record.state == State::Running && self.owns(&record) {
             return Ok(record);
         }
         let held = self.locks.hold(&record.id).await;
@@ -192,7 +201,7 @@ impl Control {
             self.store.set_settings(record.id.clone(), &record.settings).await?;
         }
         match (record.state, state) {
-            (State::Stopped, State::Running) => self.wake(held, &record).await,
+            (State::Stopped, State::Running) => self.or_let_go(held, self.wake(held, &record).await).await,
             (State::Paused, State::Running) => {
                 if !self.worker.has_machine(&record.id).await {
                     record = self.note_versions(record).await?;
@@ -217,8 +226,11 @@ impl Control {
 
     /// The worker goes first here, so that no request finds the sandbox `running` before it is.
     async fn wake(&self, held: &Held<'_>, record: &SandboxRecord) -> Result<SandboxRecord> {
+        self.require_open()?;
         self.store.require_room_to_wake(record).await?;
-        let record = &self.note_versions(record.clone()).await?;
+        let record = self.note_versions(record.clone()).await?;
+        Box::pin(self.fetch_volumes(&record)).await?;
+        let record = &Box::pin(self.fetch(held, record)).await?;
         // Beyond a budget it wakes only so that its files can be reached.
         let is_halted = self.note_budget(held, &mut record.clone()).await?.is_some();
         self.worker.start(&record.id, if is_halted { Default::default() } else { self.launch(record).await? }).await?;
@@ -244,7 +256,11 @@ impl Control {
 
     /// Whether the timers must keep this sandbox's files, because its workspace holds work that nobody has taken.
     pub(crate) async fn holds_work(&self, record: &SandboxRecord) -> bool {
-        !record.settings.ephemeral && self.worker.awaits_review(&record.id).await
+        match record.copy.as_ref().filter(|_| record.is_stored) {
+            _ if record.settings.ephemeral => false,
+            Some(copy) => copy.awaits_review,
+            None => self.worker.awaits_review(&record.id).await,
+        }
     }
 
     /// For one that may have just stopped awaiting review, and that no timer could delete or warn of until now.
@@ -260,12 +276,17 @@ impl Control {
         }
     }
 
-    /// For a running or paused sandbox whose processes are gone.
-    pub(crate) async fn after_loss(&self, held: &Held<'_>, record: &SandboxRecord, has_disk: bool) -> Result<()> {
+    /// Whether it is kept, stopped, when its processes end unasked.
+    pub(crate) async fn outlives_its_processes(&self, record: &SandboxRecord) -> bool {
         let is_meant_to_last = record.name.is_some()
             || record.state == State::Paused
             || record.settings.on_idle != OnIdle::Delete && !is_doomed(record);
-        let keep = has_disk && (is_meant_to_last && !record.settings.ephemeral || self.holds_work(record).await);
+        is_meant_to_last && !record.settings.ephemeral || self.holds_work(record).await
+    }
+
+    /// For a running or paused sandbox whose processes are gone.
+    pub(crate) async fn after_loss(&self, held: &Held<'_>, record: &SandboxRecord, has_disk: bool) -> Result<()> {
+        let keep = has_disk && self.outlives_its_processes(record).await;
         let failure =
             if has_disk { "its processes were killed from outside, or the host restarted" } else { "its disk is gone" };
         let change = match keep {

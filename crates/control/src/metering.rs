@@ -8,6 +8,7 @@ use stockade_api::{Error, Page, Result, SandboxId, SandboxUsage, State, Usage, U
 use stockade_store::{Account, Measure, Reading, SandboxRecord, now};
 use tokio::time::MissedTickBehavior;
 
+use crate::cluster::Errand;
 use crate::{Caller, Control, time_at};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -27,6 +28,9 @@ pub struct Gauges {
     stale_disks: Mutex<HashSet<SandboxId>>,
 }
 
+/// Whether it is the agent's word, and then cores and MiB by the second.
+type Recent = (bool, Vec<f32>, Vec<f32>);
+
 struct Gauge {
     last: Reading,
     written: Reading,
@@ -40,6 +44,15 @@ struct Gauge {
 impl Gauges {
     pub fn stir(&self, id: &SandboxId) {
         self.awake.lock().get_mut(id).into_iter().for_each(|gauge| gauge.stirred_at = now());
+    }
+
+    pub fn recent(&self, id: &SandboxId, seconds: usize) -> Recent {
+        let awake = self.awake.lock();
+        let Some(gauge) = awake.get(id) else { return Recent::default() };
+        let recent = gauge.recent.iter().skip(gauge.recent.len().saturating_sub(seconds));
+        let (cpus, mib) =
+            recent.map(|(cpus, mib)| ((cpus * 1000.0).round() / 1000.0, (mib * 10.0).round() / 10.0)).unzip();
+        (gauge.is_self_reported, cpus, mib)
     }
 
     /// Returns whether it is worth writing down.
@@ -78,7 +91,9 @@ impl Control {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            self.meter(false).await;
+            if self.require_standing().is_ok() {
+                self.meter(false).await;
+            }
         }
     }
 
@@ -145,7 +160,22 @@ impl Control {
         Some(Reading { at, cpu_ns: read.cpu_ns, memory_bytes: read.memory_bytes })
     }
 
+    /// If its worker does not answer, its usage stays as that last wrote it down.
     pub(crate) async fn meter_now(&self, id: &SandboxId) -> Result<()> {
+        if let Some((worker, _)) = self.awake_elsewhere(id).await?.pop() {
+            return self.ask_worker(&worker, &Errand::Meter(id.clone())).await.or(Ok(()));
+        }
+        self.meter_own(id).await
+    }
+
+    /// With its worker, if that is another.
+    async fn awake_elsewhere(&self, id: &SandboxId) -> Result<Vec<(String, SandboxId)>> {
+        let record = if self.cluster.is_some() { self.store.sandbox(id.clone()).await? } else { None };
+        let record = record.filter(|it| !self.owns(it) && matches!(it.state, State::Running | State::Paused));
+        Ok(Vec::from_iter(record.map(|it| (it.worker, it.id))))
+    }
+
+    pub(crate) async fn meter_own(&self, id: &SandboxId) -> Result<()> {
         let Some(reading) = self.reading(id).await else { return Ok(()) };
         self.charge(vec![(id.clone(), Some(Measure::Machine(reading)))]).await
     }
@@ -158,28 +188,39 @@ impl Control {
 
     /// The sandbox may be gone. Looking wakes nothing.
     pub async fn usage(&self, caller: Caller, reference: String, query: UsageQuery) -> Result<SandboxUsage> {
-        Ok(self.with_recent(self.fresh_account(&caller, reference).await?, recent_s(query)?))
+        let (account, seconds) = (self.fresh_account(&caller, reference).await?, recent_s(query)?);
+        let mut told =
+            self.ask_about(self.awake_elsewhere(&account.sandbox).await?, |ids| Errand::Recent(ids, seconds)).await;
+        Ok(self.with_recent(account, seconds, &mut told))
     }
 
     /// Of each sandbox that the project has now, oldest first.
     pub async fn list_usage(&self, caller: Caller, query: UsageQuery) -> Result<Page<SandboxUsage>> {
-        let (seconds, accounts) = (recent_s(query)?, self.store.live_accounts(caller.project).await?);
-        Ok(Page { items: accounts.into_iter().map(|it| self.with_recent(it, seconds)).collect(), next: None })
+        let (seconds, accounts) = (recent_s(query)?, self.store.live_accounts(caller.project.clone()).await?);
+        let awake =
+            if self.cluster.is_some() { self.store.awake_on_workers(caller.project).await? } else { Vec::new() };
+        let mut told = self.ask_about(awake, |ids| Errand::Recent(ids, seconds)).await;
+        Ok(Page {
+            items: accounts.into_iter().map(|it| self.with_recent(it, seconds, &mut told)).collect(),
+            next: None,
+        })
     }
 
     pub(crate) fn price(&self, usage: &Usage) -> Option<f64> {
         (!self.settings.rates.is_empty()).then(|| self.settings.rates.total_usd(usage))
     }
 
-    fn with_recent(&self, account: Account, seconds: usize) -> SandboxUsage {
-        let gauges = self.gauges.awake.lock();
-        let gauge = gauges.get(&account.sandbox).filter(|_| matches!(account.state, State::Running | State::Paused));
-        let recent = gauge.iter().flat_map(|it| it.recent.iter().skip(it.recent.len().saturating_sub(seconds)));
-        let (recent_cpus, recent_memory_mib) =
-            recent.map(|(cpus, mib)| ((cpus * 1000.0).round() / 1000.0, (mib * 10.0).round() / 10.0)).unzip();
+    /// `told` is what other workers have said.
+    fn with_recent(&self, account: Account, seconds: usize, told: &mut HashMap<SandboxId, Recent>) -> SandboxUsage {
+        let own = || {
+            matches!(account.state, State::Running | State::Paused)
+                .then(|| self.gauges.recent(&account.sandbox, seconds))
+        };
+        let (self_reported, recent_cpus, recent_memory_mib) =
+            told.remove(&account.sandbox).or_else(own).unwrap_or_default();
         SandboxUsage {
             cost_usd: self.price(&account.usage),
-            self_reported: gauge.is_some_and(|it| it.is_self_reported),
+            self_reported,
             sandbox: account.sandbox,
             name: account.name,
             state: account.state,

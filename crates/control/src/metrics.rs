@@ -11,7 +11,7 @@ use crate::{Caller, Control};
 
 pub const BUCKETS_S: [f64; 10] = [0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 10.0, 60.0, 600.0];
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Timing {
     /// How many took no longer than each of [`BUCKETS_S`].
     pub within: [u64; BUCKETS_S.len()],
@@ -23,10 +23,24 @@ pub struct Timing {
 #[derive(Default)]
 pub struct Counts(Mutex<BTreeMap<(Name, &'static str), Timing>>);
 
+/// A project, a kind of operation, and how those went.
+pub type Counted = (Name, String, Timing);
+
+impl Counts {
+    pub fn all(&self) -> Vec<Counted> {
+        self.0
+            .lock()
+            .iter()
+            .map(|((project, kind), timing)| (project.clone(), (*kind).into(), timing.clone()))
+            .collect()
+    }
+}
+
 type CountByState = Vec<(State, u64)>;
 
 pub struct Metrics {
-    pub operations: BTreeMap<(Name, &'static str), Timing>,
+    /// In a cluster, each with its worker.
+    pub operations: Vec<(Option<String>, Counted)>,
     /// Each with its cost, and how many sandboxes it has in each state.
     pub projects: Vec<(Name, Usage, f64, CountByState)>,
     pub approvals_waiting: usize,
@@ -67,12 +81,22 @@ impl Control {
         let projects = self.store.project_totals().await?.into_iter().filter(|(project, ..)| caller.oversees(project));
         let priced =
             |(project, usage, states)| (project, Usage::clone(&usage), self.settings.rates.total_usd(&usage), states);
-        let mut operations = self.counts.0.lock().clone();
-        operations.retain(|(project, _), _| caller.oversees(project));
+        let own = (self.worker_name().map(String::from), self.counts.all());
+        let others = self
+            .ask_others(crate::cluster::Errand::Counts)
+            .await
+            .into_iter()
+            .map(|(worker, it)| (Some(worker), it.unwrap_or_default()));
+        let operations = [own]
+            .into_iter()
+            .chain(others)
+            .flat_map(|(worker, all)| all.into_iter().map(move |it| (worker.clone(), it)));
+        let operations = operations.filter(|(_, (project, ..))| caller.oversees(project)).collect();
+        let approvals_waiting = self.list_approvals(&caller).await?.items.len();
         Ok(Metrics {
             operations,
             projects: projects.map(priced).collect(),
-            approvals_waiting: self.list_approvals(&caller).items.len(),
+            approvals_waiting,
             audit: caller.is_admin.then(|| AuditMetrics {
                 records: self.audit.extent().head.seq,
                 is_writable: self.audit.require_sound().is_ok(),

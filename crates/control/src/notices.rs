@@ -1,5 +1,7 @@
 //! What the server announces: approvals that wait, and sandboxes that are about to expire.
 
+use std::collections::HashSet;
+
 use futures_util::stream::{self, BoxStream, StreamExt};
 use stockade_api::{Name, Notice, Result};
 use stockade_store::SandboxRecord;
@@ -8,6 +10,8 @@ use tokio::sync::broadcast::{Receiver, error::RecvError};
 use crate::operation::Operation;
 use crate::sandboxes::view;
 use crate::{Caller, Control};
+
+const LOOK_EVERY: std::time::Duration = std::time::Duration::from_millis(500);
 
 /// A listener that falls behind misses some.
 pub fn heard<T: Clone + Send + 'static>(receiver: Receiver<T>) -> BoxStream<'static, T> {
@@ -33,16 +37,11 @@ fn project(notice: &Notice) -> &Name {
 impl Control {
     /// Those that still hold, then each new one. One may come twice. The administrator gets every project's.
     pub async fn notices(&self, caller: Caller) -> Result<BoxStream<'static, Notice>> {
-        let approvals = self.announcements().map(|it| Notice::ApprovalRequested(Box::new((*it).clone())));
-        let warnings = heard(self.warnings.subscribe()).map(|it| Notice::SandboxExpiring(it.into()));
-        let mut standing: Vec<_> =
-            self.list_approvals(&caller).items.into_iter().map(|it| Notice::ApprovalRequested(it.into())).collect();
-        for record in self.store.expiring().await?.into_iter().filter(|it| caller.oversees(&it.project)) {
-            if self.will_expire(&record).await {
-                standing.push(Notice::SandboxExpiring(view(record).into()));
-            }
-        }
-        let all = stream::iter(standing).chain(stream::select(approvals, warnings));
+        let all = if self.cluster.is_some() {
+            self.shared_notices(caller.clone()).await?
+        } else {
+            self.own_notices().await?
+        };
         let (control, listener) = (self.clone(), caller.clone());
         let is_admitted = move |_: &Notice| {
             let (control, listener) = (control.clone(), listener.clone());
@@ -54,9 +53,51 @@ impl Control {
             .boxed())
     }
 
-    /// For the operator's webhook.
-    pub async fn all_notices(&self) -> Result<BoxStream<'static, Notice>> {
-        self.notices(Caller::webhook()).await
+    /// Of this worker's sandboxes, in every project. In a cluster each worker sends these to the operator's webhook.
+    pub async fn own_notices(&self) -> Result<BoxStream<'static, Notice>> {
+        let approvals = self.announcements().map(|it| Notice::ApprovalRequested(Box::new((*it).clone())));
+        let warnings = heard(self.warnings.subscribe()).map(|it| Notice::SandboxExpiring(it.into()));
+        let mut standing: Vec<_> =
+            self.own_approvals().into_iter().map(|it| Notice::ApprovalRequested(it.into())).collect();
+        for record in self.store.expiring().await?.into_iter().filter(|it| self.owns(it)) {
+            if self.will_expire(&record).await {
+                standing.push(Notice::SandboxExpiring(view(record).into()));
+            }
+        }
+        Ok(stream::iter(standing).chain(stream::select(approvals, warnings)).boxed())
+    }
+
+    /// Of all workers, as the store has them.
+    async fn shared_notices(&self, caller: Caller) -> Result<BoxStream<'static, Notice>> {
+        let mut seen = HashSet::new();
+        let standing = self.unseen_notices(&caller, &mut seen).await?;
+        let next = |(control, caller, mut seen): (Self, Caller, HashSet<String>)| async move {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let new = control.unseen_notices(&caller, &mut seen).await.unwrap_or_default();
+            Some((stream::iter(new), (control, caller, seen)))
+        };
+        Ok(stream::iter(standing).chain(stream::unfold((self.clone(), caller, seen), next).flatten()).boxed())
+    }
+
+    async fn unseen_notices(&self, caller: &Caller, seen: &mut HashSet<String>) -> Result<Vec<Notice>> {
+        let (approvals, expiring) = (self.list_approvals(caller).await?.items, self.store.expiring().await?);
+        let before = std::mem::take(seen);
+        let mut is_new = |key: String| !before.contains(&key) & seen.insert(key);
+        let mut new: Vec<_> = approvals
+            .into_iter()
+            .filter(|it| is_new(it.id.clone()))
+            .map(|it| Notice::ApprovalRequested(it.into()))
+            .collect();
+        for record in expiring.into_iter().filter(|it| caller.oversees(&it.project) && !it.settings.ephemeral) {
+            if is_new(format!("{} {:?} {:?}", record.id, record.ends_at, record.lapses_at)) {
+                new.extend(
+                    Some(self.measured(record).await)
+                        .filter(|it| !it.awaits_review)
+                        .map(|it| Notice::SandboxExpiring(it.into())),
+                );
+            }
+        }
+        Ok(new)
     }
 
     pub(crate) async fn warn_of_expiry(&self, record: SandboxRecord) -> Result<()> {

@@ -17,6 +17,7 @@ use crate::{Caller, Control};
 /// Of a request's variables. Each costs a search of its text.
 const MAX_HIDDEN: usize = 64;
 
+#[derive(Clone)]
 pub struct Operation {
     pub intent: Intent,
     pub began: Instant,
@@ -246,7 +247,14 @@ impl Control {
     }
 
     pub(crate) async fn record_ending(&self, ending: Ending, operation: Operation) {
+        let again = self.cluster.is_some().then(|| ending.clone());
         if let Err(error) = self.store.finish(ending, operation.intent.sandbox.filter(|_| operation.is_use)).await {
+            if let Some((store, ending)) = again.map(|ending| (self.store.clone(), ending)) {
+                crate::cluster::keep_trying(move || {
+                    let (store, ending) = (store.clone(), ending.clone());
+                    async move { store.finish_once(ending).await }
+                });
+            }
             tracing::error!(%error, "cannot record an outcome");
         }
     }

@@ -45,6 +45,7 @@ impl Overseer for Control {
     }
 
     async fn may_send(&self, owner: &Owner) -> Result<()> {
+        self.require_standing()?;
         if self.is_halting(&owner.sandbox) {
             return Err(Error::new(
                 Code::BudgetExceeded,
@@ -62,7 +63,14 @@ impl Overseer for Control {
     }
 
     async fn count_tokens(&self, owner: &Owner, model: String, tokens: Tokens) {
-        if let Err(error) = self.charge(vec![(owner.sandbox.clone(), Some(Measure::Tokens(model, tokens)))]).await {
+        let measures = vec![(owner.sandbox.clone(), Some(Measure::Tokens(model, tokens)))];
+        if let Err(error) = self.charge(measures.clone()).await {
+            if let Some(control) = (error.code == Code::Unavailable).then(|| self.clone()) {
+                crate::cluster::keep_trying(move || {
+                    let (control, measures) = (control.clone(), measures.clone());
+                    async move { control.charge(measures).await }
+                });
+            }
             tracing::error!(%error, "cannot record a sandbox's tokens");
         }
     }

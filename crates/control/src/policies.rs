@@ -1,10 +1,13 @@
 //! Stored policies, and questions about policies.
 
-use stockade_api::{Code, Error, ExplainRequest, Explanation, InProject, Name, NamedPolicy, Page, Result};
+use futures_util::{StreamExt, stream};
+use stockade_api::{Code, Error, ExplainRequest, Explanation, InProject, Name, NamedPolicy, Page, Result, State};
 use stockade_api::{PolicyRequest, PolicyText};
 
 use crate::operation::Operation;
 use crate::{Caller, Control};
+
+const AT_ONCE: usize = 16;
 
 fn not_found(name: &Name) -> Error {
     let hint = format!("store it with `stockade policy set {name} FILE`, or give a file with --policy-file");
@@ -22,20 +25,37 @@ impl Control {
             let operation = control.begin(Operation::new(&caller, "set_policy", &name)?).await?;
             let set = async {
                 let stored = control.store.set_policy(caller.project.clone(), name.clone(), text.policy).await?;
-                let mut outcome = Ok(());
-                for record in control.store.on_worker(control.worker.offer().worker.clone()).await? {
-                    if record.project == caller.project && record.settings.follows.is_some_and(|it| it.name == name) {
-                        let held = control.locks.hold(&record.id).await;
-                        if let Some(record) = control.store.sandbox(record.id).await? {
-                            outcome = outcome.and(control.follow_policy(&held, record).await.map(drop));
-                        }
-                    }
-                }
+                let errand =
+                    crate::cluster::Errand::FollowPolicy { project: caller.project.clone(), name: name.clone() };
+                let (own, others) =
+                    tokio::join!(control.follow_stored(Some((&caller.project, &name))), control.tell_others(errand));
+                let outcome = own.and(others);
                 outcome.and(control.store.flush().await).map(|()| stored)
             };
             control.conclude(operation, set.await).await
         })
         .await
+    }
+
+    /// Brings this worker's sandboxes that follow this policy, or any, up to date.
+    pub(crate) async fn follow_stored(&self, policy: Option<(&Name, &Name)>) -> Result<()> {
+        let mut records = self.store.on_worker(self.store.worker().into()).await?;
+        records.retain(|record| {
+            record
+                .settings
+                .follows
+                .as_ref()
+                .is_some_and(|it| policy.is_none_or(|policy| policy == (&record.project, &it.name)))
+        });
+        // One that is stopped may be held for as long as its files are on their way somewhere.
+        records.sort_by_key(|record| record.state == State::Stopped);
+        let follow = |id| async move {
+            let held = self.locks.hold(&id).await;
+            let Some(record) = self.store.sandbox(id).await?.filter(|it| self.owns(it)) else { return Ok(()) };
+            self.follow_policy(&held, record).await.map(drop)
+        };
+        let turns = Vec::from_iter(records.into_iter().map(|record| follow(record.id)));
+        stream::iter(turns).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
     }
 
     pub async fn get_policy(&self, caller: Caller, at: InProject, name: Name) -> Result<NamedPolicy> {

@@ -102,7 +102,7 @@ impl Control {
 
     pub async fn pass_for_key(&self, caller: Caller, reference: String, port: u16) -> Result<Pass> {
         validate::port(port)?;
-        Ok(Pass { record: self.store.resolve(caller.project.clone(), reference).await?, caller, port })
+        Ok(Pass { record: self.reach(&caller, reference).await?, caller, port })
     }
 
     /// Also says which of the tokens was good, and until when, unless the port is public. A stranger does not learn
@@ -136,6 +136,7 @@ impl Control {
             Some(_) => return Err(refuse("this preview's URL has expired")),
             None => return Err(private()),
         };
+        let record = self.within_reach(record)?;
         Ok((Pass { caller: Caller::visitor(record.project.clone(), actor), record, port }, used))
     }
 

@@ -59,6 +59,7 @@ impl Control {
             let operation = control.begin(Operation::new(&caller, "promoted", format!("{hash:.64}"))?.on(&id)).await?;
             let mark = async {
                 let held = control.locks.hold(&id).await;
+                control.unstore(&held, &control.present(&held).await?).await?;
                 let was_awaited = control.worker.awaits_review(&id).await;
                 control.worker.mark_promoted(&id, &hash, request).await?;
                 if was_awaited { control.restart_timers(&held).await } else { Ok(()) }

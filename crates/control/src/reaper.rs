@@ -23,7 +23,7 @@ impl Control {
     /// Adopts what lives, marks what died, and removes what nobody owns.
     pub(crate) async fn reconcile(&self) -> Result<()> {
         let interrupted = self.store.interrupt_operations().await?;
-        let mut records = self.store.on_worker(self.worker.offer().worker.clone()).await?;
+        let mut records = self.store.on_worker(self.store.worker().into()).await?;
         // The last server may have ended between storing a policy and applying it.
         for record in records.iter_mut().filter(|record| record.settings.follows.is_some()) {
             if let Some(grant) = self.followed_grant(record).await? {
@@ -58,6 +58,10 @@ impl Control {
                 (State::Running | State::Paused, Some(Presence::Running))
                 | (State::Stopped, Some(Presence::DiskOnly)) => {}
                 (State::Failed, _) | (State::Paused, Some(Presence::Saved)) => {}
+                // It may have a copy to go back to.
+                (_, Some(Presence::Missing)) if self.cluster.is_some() => {
+                    self.store.release(record.clone()).await.map(drop)?
+                }
                 (State::Stopped, Some(Presence::Running)) => self.carry_out(&held, State::Stopped).await?,
                 (_, Some(presence)) => self.after_loss(&held, record, *presence == Presence::DiskOnly).await?,
                 (State::Deleted, None) => self.destroy(&held).await?,
@@ -70,6 +74,14 @@ impl Control {
     }
 
     async fn reconcile_storage(&self) -> Result<Vec<String>> {
+        if self.cluster.is_some() {
+            // Its snapshots are only copies, and one may have been half fetched.
+            let own = self.store.volumes(None).await?.into_iter().filter(|(it, _)| it.worker == self.store.worker());
+            for id in self.worker.reconcile_storage(Vec::new(), own.map(|(it, _)| it.id).collect()).await? {
+                self.store.release_volume(id).await?;
+            }
+            return Ok(Vec::new());
+        }
         let mut snapshots = Vec::new();
         for SnapshotRecord { id, project, base, .. } in self.store.snapshots(None).await? {
             let image = base.image.map(|image| image.content.parse()).transpose().map_err(Error::internal)?;
@@ -81,10 +93,24 @@ impl Control {
 
     pub(crate) async fn reap(self) {
         // Each sandbox is tended on a task of its own, so a slow one delays no other's deadline.
-        let (mut tending, mut swept) = (JoinSet::new(), None::<Instant>);
+        let (mut tending, mut swept, mut resumes_at) = (JoinSet::new(), None::<Instant>, Instant::now());
         loop {
-            let due = self.store.due().await.inspect_err(|error| tracing::error!(%error, "cannot read deadlines"));
-            let due = due.unwrap_or_default().into_iter().map(|id| (id, false));
+            let due = match self.require_standing() {
+                Ok(()) => self
+                    .store
+                    .due(self.store.worker())
+                    .await
+                    .inspect_err(|error| tracing::error!(%error, "cannot read deadlines")),
+                Err(error) => Err(error),
+            };
+            if let Some(cluster) = self.cluster.as_ref().filter(|_| due.is_err()) {
+                // No client could use or renew a sandbox meanwhile, so each gets time to.
+                resumes_at = Instant::now() + cluster.grace();
+                tokio::time::sleep(5 * TICK).await;
+                continue;
+            }
+            let due =
+                due.unwrap_or_default().into_iter().filter(|_| Instant::now() >= resumes_at).map(|id| (id, false));
             for (id, is_lost) in self.worker.lost().await.into_iter().map(|id| (id, true)).chain(due) {
                 tending.spawn(self.clone().tend(id, is_lost));
             }
@@ -99,7 +125,7 @@ impl Control {
         }
     }
 
-    async fn tend(self, id: SandboxId, is_lost: bool) {
+    pub(crate) async fn tend(self, id: SandboxId, is_lost: bool) {
         let Some(held) = self.locks.try_hold(&id) else { return };
         if let Err(error) = self.apply_rules(&held, is_lost).await {
             tracing::error!(sandbox = id.as_str(), %error, "cannot tend a sandbox");
@@ -108,7 +134,10 @@ impl Control {
     }
 
     async fn apply_rules(&self, held: &Held<'_>, is_lost: bool) -> Result<()> {
-        let Some(record) = self.store.sandbox(held.id.clone()).await? else { return Ok(()) };
+        let Some(Ok(record)) = self.store.sandbox(held.id.clone()).await?.map(|it| self.within_reach(it)) else {
+            return Ok(());
+        };
+        let record = self.own(held, record).await?;
         let has_come = |at: Option<i64>| at.is_some_and(|at| at <= now());
         let (has_ended, is_idle) = (has_come(record.ends_at), record.idle_at <= now());
         match record.state {

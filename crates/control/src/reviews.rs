@@ -17,7 +17,8 @@ impl Control {
             let (operation, record) = control.begin_on(reference, Operation::new(&caller, "review", "")?).await?;
             let review = async {
                 let held = control.locks.hold(&record.id).await;
-                let record = require_alive(control.current(&held).await?)?;
+                let record = control.present(&held).await?;
+                control.unstore(&held, &record).await?;
                 let path = path.or(record.settings.workspace.map(|_| WORKSPACE_PATH.into())).ok_or_else(|| {
                     let hint = "name a folder to compare with the template, as in `--path /home/user`";
                     Error::invalid(format!("sandbox {} has no workspace", record.id), hint)
@@ -45,6 +46,10 @@ impl Control {
     }
 
     pub(crate) async fn with_files(&self, caller: &Caller, reference: String) -> Result<SandboxRecord> {
-        require_alive(self.store.resolve(caller.project.clone(), reference).await?)
+        let record = self.reach(caller, reference).await?;
+        if self.owns(&record) && !record.is_stored {
+            return require_alive(record);
+        }
+        self.to_the_end(async move |control| control.present(&control.locks.hold(&record.id).await).await).await
     }
 }

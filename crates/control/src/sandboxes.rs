@@ -2,10 +2,11 @@
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use stockade_api::{Error, OnIdle, Page, PruneRequest, Result, Sandbox, State};
+use stockade_api::{Error, OnIdle, Page, PruneRequest, Result, Sandbox, SandboxId, State};
 use stockade_policy::Policy;
-use stockade_store::{SandboxRecord, now};
+use stockade_store::{LOCAL_WORKER, NO_WORKER, SandboxRecord, now};
 
+use crate::cluster::Errand;
 use crate::operation::Operation;
 use crate::{Caller, Control};
 
@@ -13,6 +14,14 @@ const MAX_PAGE: u32 = 1000;
 const AT_ONCE: usize = 8;
 /// A listing waits no longer for a sandbox whose disk is busy.
 const MEASURE_WITHIN: std::time::Duration = std::time::Duration::from_secs(3);
+
+/// What its disk holds, and whether its workspace has changes that have not been promoted.
+type Measured = (Option<u64>, bool);
+
+/// Nothing moves a sandbox's idle time once it has stopped or failed.
+fn is_old(record: &SandboxRecord, before: i64) -> bool {
+    matches!(record.state, State::Stopped | State::Failed) && record.idle_at - record.idle_ms <= before
+}
 
 pub(crate) fn view(record: SandboxRecord) -> Sandbox {
     let time = |ms| Timestamp::from_millisecond(ms).unwrap_or_default();
@@ -55,6 +64,8 @@ pub(crate) fn view(record: SandboxRecord) -> Sandbox {
             .map(time),
         failure: record.failure,
         budget_reached: settings.budget_reached,
+        worker: Some(record.worker).filter(|it| ![LOCAL_WORKER, NO_WORKER].contains(&it.as_str())),
+        recovered: settings.recovered,
     }
 }
 
@@ -66,15 +77,44 @@ impl Control {
 
     /// With what only its worker can tell.
     pub(crate) async fn measured(&self, record: SandboxRecord) -> Sandbox {
-        let (control, copy) = (self.clone(), record.clone());
-        let measure =
-            tokio::spawn(
-                async move { (control.worker.disk_bytes(&copy.id).await.ok(), control.holds_work(&copy).await) },
-            );
-        let measured = tokio::time::timeout(MEASURE_WITHIN, measure).await.ok().and_then(std::result::Result::ok);
-        let (disk_used_bytes, awaits_review) = measured.unwrap_or((None, record.settings.workspace.is_some()));
-        let sandbox = view(record);
-        Sandbox { disk_used_bytes, awaits_review, expires_at: sandbox.expires_at.filter(|_| !awaits_review), ..sandbox }
+        self.measured_all(vec![record.clone()]).await.pop().unwrap_or_else(|| view(record))
+    }
+
+    async fn measured_all(&self, records: Vec<SandboxRecord>) -> Vec<Sandbox> {
+        let others =
+            records.iter().filter(|it| !it.is_stored && !self.owns(it)).map(|it| (it.worker.clone(), it.id.clone()));
+        let told = &self.ask_about::<Option<Measured>>(others.collect(), Errand::Measure).await;
+        let describe = |record: SandboxRecord| async move {
+            let measured = match record.copy.as_ref().filter(|_| record.is_stored) {
+                Some(copy) => Some((Some(copy.bytes), copy.awaits_review)),
+                None if self.owns(&record) => self.measure(record.id.clone()).await,
+                None => told.get(&record.id).copied().flatten(),
+            };
+            let (disk_used_bytes, has_changes) =
+                measured.unwrap_or((None, record.settings.workspace.is_some() && record.state != State::Failed));
+            let (awaits_review, sandbox) = (has_changes && !record.settings.ephemeral, view(record));
+            Sandbox {
+                disk_used_bytes,
+                awaits_review,
+                expires_at: sandbox.expires_at.filter(|_| !awaits_review),
+                ..sandbox
+            }
+        };
+        stream::iter(records).map(describe).buffered(AT_ONCE).collect().await
+    }
+
+    pub(crate) async fn measure_own(&self, ids: Vec<SandboxId>) -> Vec<(SandboxId, Option<Measured>)> {
+        stream::iter(ids)
+            .map(|id| async move { (id.clone(), self.measure(id).await) })
+            .buffered(AT_ONCE)
+            .collect()
+            .await
+    }
+
+    async fn measure(&self, id: SandboxId) -> Option<Measured> {
+        let worker = self.worker.clone();
+        let measure = tokio::spawn(async move { (worker.disk_bytes(&id).await.ok(), worker.awaits_review(&id).await) });
+        tokio::time::timeout(MEASURE_WITHIN, measure).await.ok()?.ok()
     }
 
     pub async fn list(&self, caller: Caller, after: Option<String>, limit: Option<u32>) -> Result<Page<Sandbox>> {
@@ -91,8 +131,7 @@ impl Control {
         let has_more = records.len() > limit as usize;
         records.truncate(limit as usize);
         let next = records.last().filter(|_| has_more).map(|last| format!("{}.{}", last.created_at, last.id));
-        let items = stream::iter(records).map(|record| self.measured(record)).buffered(AT_ONCE).collect().await;
-        Ok(Page { items, next })
+        Ok(Page { items: self.measured_all(records).await, next })
     }
 
     /// `state` is `running`, `paused` or `stopped`. A stop is on the disk when this returns.
@@ -109,7 +148,13 @@ impl Control {
                 if state == State::Running {
                     control.lift_halt(&held).await?;
                 }
-                control.enter_state(&held, state).await
+                let record = control.enter_state(&held, state).await?;
+                if state == State::Stopped {
+                    control.put_away(&held).await?;
+                    drop(held);
+                    control.put_volumes_away(Some(&record)).await?;
+                }
+                Ok(record)
             };
             control.conclude(operation, enter.await).await.map(view)
         })
@@ -119,39 +164,48 @@ impl Control {
     /// Gives those that it deletes, or would.
     pub async fn prune(&self, caller: Caller, request: PruneRequest) -> Result<Page<Sandbox>> {
         let before = now().saturating_sub_unsigned(request.older_than_s.unwrap_or(0).saturating_mul(1000));
-        // Nothing moves a sandbox's idle time once it has stopped or failed.
-        let is_old = move |it: &SandboxRecord| {
-            matches!(it.state, State::Stopped | State::Failed) && it.idle_at - it.idle_ms <= before
-        };
         self.to_the_end(async move |control| {
-            let mut items = Vec::new();
-            for listed in control
-                .store
-                .page(caller.project.clone(), (0, String::new()), u32::MAX)
-                .await?
-                .into_iter()
-                .filter(is_old)
-            {
-                if request.ids.as_ref().is_some_and(|ids| !ids.contains(&listed.id)) {
-                    continue;
-                }
-                let held = control.locks.hold(&listed.id).await;
-                let Some(record) = control.store.sandbox(listed.id).await?.filter(is_old) else { continue };
-                let sandbox = control.measured(record).await;
-                if !sandbox.awaits_review && !request.dry_run {
-                    let operation = control.begin(Operation::new(&caller, "prune", "")?.on(&held.id)).await?;
-                    control.conclude(operation, control.destroy(&held).await).await?;
-                }
-                items.extend(Some(sandbox).filter(|it| !it.awaits_review));
+            let (mut items, PruneRequest { ids, dry_run, .. }) = (Vec::new(), request);
+            let mut listed = control.store.page(caller.project.clone(), (0, String::new()), u32::MAX).await?;
+            listed.retain(|it| is_old(it, before) && ids.as_ref().is_none_or(|ids| ids.contains(&it.id)));
+            for SandboxRecord { id, worker, .. } in listed {
+                items.extend(match worker == NO_WORKER || worker == control.store.worker() {
+                    true => control.prune_own(&caller, &id, before, dry_run).await?,
+                    false => {
+                        let (project, actor) = (caller.project.clone(), caller.actor.clone());
+                        control.ask_worker(&worker, &Errand::Prune { project, actor, id, before, dry_run }).await?
+                    }
+                });
             }
             Ok(Page { items, next: None })
         })
         .await
     }
 
+    pub(crate) async fn prune_own(
+        &self,
+        caller: &Caller,
+        id: &SandboxId,
+        before: i64,
+        dry_run: bool,
+    ) -> Result<Option<Sandbox>> {
+        let held = self.locks.hold(id).await;
+        let found = self.store.sandbox(id.clone()).await?.and_then(|it| self.within_reach(it).ok());
+        let Some(mut record) = found.filter(|it| is_old(it, before)) else { return Ok(None) };
+        if !dry_run {
+            record = self.own(&held, record).await?;
+        }
+        let sandbox = Some(self.measured(record).await).filter(|it| !it.awaits_review);
+        if sandbox.is_some() && !dry_run {
+            let operation = self.begin(Operation::new(caller, "prune", "")?.on(id)).await?;
+            self.conclude(operation, self.destroy(&held).await).await?;
+        }
+        Ok(sandbox)
+    }
+
     /// Returns once no process of the sandbox is left.
     pub async fn delete(&self, caller: Caller, reference: String) -> Result<()> {
-        let record = self.store.resolve(caller.project.clone(), reference).await?;
+        let record = self.reach(&caller, reference).await?;
         self.to_the_end(async move |control| control.delete_by_id(&caller, &record.id).await).await
     }
 }

@@ -136,6 +136,7 @@ impl Control {
             let record = SecretRecord { name, binding, sealed, updated_at, notes };
             let stored = control.store.set_secret(caller.project.clone(), record.clone()).await;
             control.known_secrets.forget(&caller.project);
+            let _ = control.tell_others(crate::cluster::Errand::ForgetSecrets(caller.project.clone())).await;
             control.conclude(operation, stored).await?;
             control.store.flush().await.map(|()| record)
         })

@@ -7,7 +7,6 @@ use stockade_store::{Base, SandboxRecord, SnapshotRecord, now};
 use stockade_worker::Purpose;
 
 use crate::create::policy_of;
-use crate::lifecycle::require_alive;
 use crate::operation::Operation;
 use crate::{Caller, Control, sandboxes};
 
@@ -71,7 +70,7 @@ impl Control {
             let (operation, record) = control.begin_on(reference, Operation::new(&caller, "snapshot", &id)?).await?;
             let take = async {
                 let held = control.locks.hold(&record.id).await;
-                let record = require_alive(control.current(&held).await?)?;
+                let (record, _files) = (control.present(&held).await?, control.hold_files(id.as_str()).await);
                 let (size_bytes, has_memory) = control.worker.snapshot(&record.id, &id, Purpose::Keeping).await?;
                 let base = Base { memory: has_memory.then_some(record.limits), ..Base::of(&record) };
                 let SandboxRecord { id: sandbox, project, worker, .. } = record;
@@ -85,7 +84,13 @@ impl Control {
                     base,
                     created_at: now(),
                 };
-                if let Err(error) = control.store.insert_snapshot(new.clone()).await {
+                let keep = async {
+                    if control.cluster.is_some() {
+                        control.worker.clone().deposit_snapshot(new.id.clone()).await?;
+                    }
+                    control.store.insert_snapshot(new.clone()).await
+                };
+                if let Err(error) = keep.await {
                     return control.worker.delete_snapshot(&new.id).await.and(Err(error));
                 }
                 control.store.flush().await.map(|()| view(new))
@@ -108,7 +113,10 @@ impl Control {
         self.to_the_end(async move |control| {
             let operation = control.begin(Operation::new(&caller, "delete_snapshot", &id)?).await?;
             let delete = async {
-                control.store.delete_snapshot(id.clone()).await?;
+                let is_needed = control.store.delete_snapshot(id.clone()).await?;
+                if let Some(cluster) = control.cluster.as_ref().filter(|_| !is_needed) {
+                    cluster.discard(&stockade_worker::object::snapshot(&id)).await;
+                }
                 control.store.flush().await.and(control.worker.delete_snapshot(&id).await)
             };
             control.conclude(operation, delete.await).await
@@ -124,7 +132,7 @@ impl Control {
                 control.begin_on(reference, Operation::new(&caller, "restore", &snapshot.id)?).await?;
             let restore = async {
                 let held = control.locks.hold(&record.id).await;
-                let record = require_alive(control.current(&held).await?)?;
+                let record = control.present(&held).await?;
                 if snapshot.sandbox != record.id {
                     permit_base(&caller, &record.settings.grant, &snapshot.base, None)?;
                 }
@@ -136,12 +144,16 @@ impl Control {
                         format!("make a new one with `stockade create --template {}`", snapshot.id),
                     ));
                 }
+                control.require_open()?;
+                control.fetch_snapshot(&snapshot.id, &record).await?;
                 let stopped = control.enter_state(&held, State::Stopped).await?;
+                control.unstore(&held, &stopped).await?;
                 control.worker.restore(&record.id, &snapshot.id).await?;
                 if record.state == State::Stopped {
-                    Ok(stopped)
+                    control.put_away(&held).await.map(|()| stopped)
                 } else {
-                    control.enter_state(&held, State::Running).await
+                    // Another worker would find it stopped, and leave it so.
+                    control.enter_state(&held, State::Running).await.map_err(|error| Error { elsewhere: None, ..error })
                 }
             };
             let sandbox = sandboxes::view(control.conclude(operation, restore.await).await?);

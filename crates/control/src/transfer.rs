@@ -10,7 +10,7 @@ use stockade_store::{Change, ImageInUse, Insertion, SandboxRecord};
 use stockade_worker::{ByteStream, Presets, Upload, first_part};
 
 use crate::create::{creation, name_taken, policy_of};
-use crate::lifecycle::{blueprint, require_alive, to};
+use crate::lifecycle::{blueprint, to};
 use crate::operation::Operation;
 use crate::templates::{Listener, check_name, check_startup};
 use crate::{Caller, Control};
@@ -77,7 +77,7 @@ impl Control {
             let underway = control.underway(operation);
             let export = async {
                 let held = control.locks.hold(&record.id).await;
-                let manifest = control.manifest(require_alive(control.current(&held).await?)?).await?;
+                let manifest = control.manifest(control.present(&held).await?).await?;
                 control.worker.export(&record.id, serde_json::to_vec(&manifest).map_err(Error::internal)?).await
             };
             underway.over_content(export.await).await
@@ -134,7 +134,7 @@ impl Control {
                 new.settings.workspace = arrived.workspace;
                 control.store.set_settings(new.id.clone(), &new.settings).await?;
                 let stopped = control.change(&held, &new, Change { ends_at: None, ..to(State::Stopped, &new) }).await?;
-                control.store.flush().await.map(|()| stopped)
+                control.store.flush().await.and(control.put_away(&held).await).map(|()| stopped)
             };
             let imported = import.await;
             new.settings.image.iter().for_each(|image| control.claims.end_use(&image.content));

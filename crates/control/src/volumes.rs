@@ -34,7 +34,8 @@ impl Control {
         self.to_the_end(async move |control| {
             let operation = control.begin(Operation::new(&caller, "create_volume", &request.name)?).await?;
             let create = async {
-                let (id, worker) = (random_hex(8)?, control.worker.offer().worker.clone());
+                let (id, worker) = (random_hex(8)?, control.store.worker().into());
+                let _files = control.require_open().map(|()| control.hold_files(&id))?.await;
                 let new = VolumeRecord {
                     id,
                     project: caller.project,
@@ -42,10 +43,17 @@ impl Control {
                     worker,
                     size_mib,
                     created_at: now(),
+                    copy: None,
+                    is_stored: false,
+                    generation: 0,
+                    recovered: None,
                 };
                 control.worker.create_volume(&new.id, size_mib).await?;
-                if let Err(error) = control.store.insert_volume(new.clone()).await {
-                    return control.worker.delete_volume(&new.id).await.and(Err(error));
+                match control.store.insert_volume(new.clone()).await {
+                    Ok(()) => {}
+                    // It may have been committed all the same. If not, upkeep removes the files.
+                    Err(error) if error.code == Code::Unavailable => return Err(error),
+                    Err(error) => return control.worker.delete_volume(&new.id).await.and(Err(error)),
                 }
                 control.store.flush().await?;
                 Ok(control.describe_volume(new, Vec::new()).await)
@@ -67,7 +75,8 @@ impl Control {
         self.to_the_end(async move |control| {
             let operation = control.begin(Operation::new(&caller, "delete_volume", &name)?).await?;
             let delete = async {
-                let id = control.store.delete_volume(caller.project, name).await?;
+                let VolumeRecord { id, copy, .. } = control.store.delete_volume(caller.project, name).await?;
+                control.discard_copy(copy).await;
                 control.store.flush().await.and(control.worker.delete_volume(&id).await)
             };
             control.conclude(operation, delete.await).await
@@ -88,7 +97,7 @@ impl Control {
                 "merge some of them",
             ));
         }
-        let mut found: Vec<(String, VolumeMount)> = Vec::new();
+        let (mut found, mut volumes): (Vec<(String, VolumeMount)>, Vec<_>) = Default::default();
         for mount in mounts {
             let path = plain_path(&mount.path)?;
             let is_taken = ["/", WORKSPACE_PATH].contains(&&*path)
@@ -99,12 +108,11 @@ impl Control {
                     "use up to 255 bytes: not /, /workspace, /proc, /sys or /dev, and not in or around another volume";
                 return Err(Error::invalid(format!("a volume cannot be mounted at `{path:.200}`"), hint));
             }
-            found.push((
-                self.store.volume(caller.project.clone(), mount.name.clone()).await?.id,
-                VolumeMount { path, ..mount },
-            ));
+            let volume = self.store.volume(caller.project.clone(), mount.name.clone()).await?;
+            found.push((volume.id.clone(), VolumeMount { path, ..mount }));
+            volumes.push(volume);
         }
-        Ok(found)
+        self.require_volumes_here(&volumes).map(|()| found)
     }
 
     fn enforces_sizes(&self) -> bool {
@@ -115,7 +123,11 @@ impl Control {
         Volume {
             name: record.name,
             size_mib: self.enforces_sizes().then_some(record.size_mib),
-            used_bytes: self.worker.volume_bytes(&record.id).await.ok(),
+            used_bytes: match record.worker == self.store.worker() {
+                true => self.worker.volume_bytes(&record.id).await.ok(),
+                false => record.copy.map(|copy| copy.bytes),
+            },
+            recovered: record.recovered,
             sandboxes,
             created_at: jiff::Timestamp::from_millisecond(record.created_at).unwrap_or_default(),
         }

@@ -20,11 +20,17 @@ impl Control {
         let quota_mib = self.store.quotas(caller.project.clone()).await?.disk_mib;
         self.to_the_end(async move |control| {
             let mut underway = control.underway(control.begin(Operation::new(&caller, "upload_workspace", "")?).await?);
-            let archive = underway.hashing("content", archive);
+            let (archive, project) = (underway.hashing("content", archive), caller.project.clone());
             let added = control
                 .worker
                 .add_workspace(Upload { project: caller.project, base, max_mib, quota_mib }, archive)
                 .await;
+            let added = match added {
+                Ok(it) if control.cluster.is_some() => {
+                    control.worker.deposit_workspace(&project, &it.id).await.map(|()| it)
+                }
+                added => added,
+            };
             underway.note(serde_json::json!({ "workspace": added.as_ref().ok().map(|it| &it.id) }));
             underway.conclude(added).await
         })

@@ -15,6 +15,6 @@ pub use chain::{Chain, Head, record_seq};
 pub use digest::{Fingerprint, fingerprint};
 pub use keys::{PublicKeys, Signer};
 pub use log::Log;
-pub use reader::{Extent, Reader};
+pub use reader::{Extent, Files, Reader, file_name};
 pub use redact::{names_a_secret, redact};
 pub use verify::{Verified, Verifier, verify};

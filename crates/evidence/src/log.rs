@@ -60,7 +60,7 @@ impl Log {
     }
 
     pub fn extent(&self) -> Extent {
-        Extent { dir: self.dir.clone(), head: self.head.clone() }
+        Extent { files: Arc::new(self.dir.clone()), head: self.head.clone() }
     }
 
     /// Whether an earlier server got as far as this event.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::chain::{MAX_LINE, Place, head_at, place_of};
 use crate::{Chain, Head, Signer, record_seq};
@@ -13,8 +14,26 @@ const BUFFER: usize = 256 * 1024;
 /// A log, as far as it went at one moment.
 #[derive(Clone)]
 pub struct Extent {
-    pub(crate) dir: PathBuf,
+    pub files: Arc<dyn Files>,
     pub head: Head,
+}
+
+/// Where a log's files are. Each goes by the `seq` before its first record. The calls may block.
+pub trait Files: Send + Sync {
+    /// In order.
+    fn list(&self) -> io::Result<Vec<u64>>;
+
+    fn open(&self, after: u64) -> io::Result<File>;
+}
+
+impl Files for PathBuf {
+    fn list(&self) -> io::Result<Vec<u64>> {
+        files(self)
+    }
+
+    fn open(&self, after: u64) -> io::Result<File> {
+        File::open(path_of(self, after))
+    }
 }
 
 pub struct Reader {
@@ -27,7 +46,11 @@ pub struct Reader {
 }
 
 pub(crate) fn path_of(dir: &Path, after: u64) -> PathBuf {
-    dir.join(format!("{:016}.jsonl", after + 1))
+    dir.join(file_name(after))
+}
+
+pub fn file_name(after: u64) -> String {
+    format!("{:016}.jsonl", after + 1)
 }
 
 /// In order, each by the `seq` before its first record.
@@ -45,7 +68,7 @@ pub(crate) fn files(dir: &Path) -> io::Result<Vec<u64>> {
 impl Extent {
     /// From the start of the file that has the record after this one, or of the oldest that is left.
     pub fn read_files_from(&self, after: u64) -> io::Result<Reader> {
-        let mut files = match files(&self.dir) {
+        let mut files = match self.files.list() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             files => files?,
         };
@@ -55,11 +78,7 @@ impl Extent {
 
     /// Each with its name. The newest may grow.
     pub fn open_files(&self) -> io::Result<Vec<(String, File)>> {
-        let open = |after| {
-            let path = path_of(&self.dir, after);
-            Ok((path.file_name().unwrap_or_default().to_string_lossy().into(), File::open(&path)?))
-        };
-        files(&self.dir)?.into_iter().map(open).collect()
+        self.files.list()?.into_iter().map(|after| Ok((file_name(after), self.files.open(after)?))).collect()
     }
 
     /// From the record after this one.
@@ -99,7 +118,7 @@ impl Reader {
                 let Some(next) = self.files.pop_front().filter(|it| *it <= self.extent.head.seq) else {
                     return Ok(None);
                 };
-                let mut file = File::open(path_of(&self.extent.dir, next))?;
+                let mut file = self.extent.files.open(next)?;
                 self.after.iter().try_for_each(|after| seek_near(&mut file, *after))?;
                 self.file = Some(BufReader::with_capacity(BUFFER, file));
                 continue;

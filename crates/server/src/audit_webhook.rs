@@ -20,13 +20,25 @@ pub fn start(webhook: Webhook, control: Control, outside: Arc<Outside>) -> Deliv
     let delivery = Delivery(control.clone());
     tokio::spawn(async move {
         let mut delay = DELAYS[0];
-        while let Err(error) = follow(&webhook, &control, &outside, &mut delay).await {
+        loop {
+            until_turn(&control, true).await;
+            let error = tokio::select! {
+            followed = follow(&webhook, &control, &outside, &mut delay) => match followed { Ok(()) => return, Err(error) => error },
+            () = until_turn(&control, false) => continue,
+            };
             tracing::warn!(%error, "cannot deliver the audit log to its webhook");
             tokio::time::sleep(delay).await;
             delay = DELAYS[1].min(2 * delay);
         }
     });
     delivery
+}
+
+/// In a cluster, one worker at a time delivers.
+async fn until_turn(control: &Control, is_own: bool) {
+    while control.delivers_audit() != is_own {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }
 
 async fn follow(webhook: &Webhook, control: &Control, outside: &Outside, delay: &mut Duration) -> Result<()> {
@@ -46,7 +58,7 @@ async fn follow(webhook: &Webhook, control: &Control, outside: &Outside, delay: 
 
 impl Delivery {
     pub async fn flush(self) {
-        while self.0.has_undelivered().await.unwrap_or(false) {
+        while self.0.delivers_audit() && self.0.has_undelivered().await.unwrap_or(false) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }

@@ -17,6 +17,8 @@ use crate::preview::Domain;
 /// Read from the data directory when no file is named, so that it also configures a server started on demand.
 const DEFAULT_FILE: &str = "config.toml";
 const MAX_COUNT: usize = 1 << 20;
+/// A worker has half of it to find out that it is cut off, and the other half to hold its sandboxes still.
+const LEAST_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -30,9 +32,10 @@ pub struct Config {
     pub upstream_proxy: Option<String>,
     pub no_proxy: Option<String>,
     pub resolve: Vec<Pin>,
-    #[serde(deserialize_with = "issuer")]
+    #[serde(deserialize_with = "url")]
     pub issuer: Option<String>,
     pub approvals: Approvals,
+    pub cluster: Option<Cluster>,
     pub webhook: Webhook,
     pub images: Images,
     pub gpus: Gpus,
@@ -82,6 +85,43 @@ pub struct Config {
 pub struct Approvals {
     #[serde(deserialize_with = "duration")]
     pub timeout: Duration,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cluster {
+    /// Where clients reach the gateways.
+    #[serde(deserialize_with = "url")]
+    pub url: Option<String>,
+    pub storage: Option<String>,
+    /// The label selector of their pods.
+    pub workers: String,
+    pub certificates: PathBuf,
+    pub service_account: PathBuf,
+    pub database_ca: Option<PathBuf>,
+    #[serde(deserialize_with = "count")]
+    pub connections: usize,
+    #[serde(deserialize_with = "duration")]
+    pub grace: Duration,
+    pub worker_port: u16,
+    pub probe_port: u16,
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self {
+            url: None,
+            storage: None,
+            workers: "app.kubernetes.io/name=stockade,app.kubernetes.io/component=worker".into(),
+            certificates: "/etc/stockade/certificates".into(),
+            service_account: "/var/run/secrets/kubernetes.io/serviceaccount".into(),
+            database_ca: None,
+            connections: 8,
+            grace: Duration::from_secs(30),
+            worker_port: 7701,
+            probe_port: 7702,
+        }
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -203,6 +243,7 @@ impl Default for Config {
             resolve: Vec::new(),
             issuer: None,
             approvals: Approvals::default(),
+            cluster: None,
             webhook: Webhook::default(),
             images: Images::default(),
             gpus: Gpus::default(),
@@ -252,6 +293,12 @@ impl Config {
                     sealing_key: beside(config.sealing_key),
                     audit: Audit { signing_key: beside(config.audit.signing_key), ..config.audit },
                     upstream_ca: beside(config.upstream_ca),
+                    cluster: config.cluster.map(|it| Cluster {
+                        certificates: path.with_file_name(".").join(it.certificates),
+                        service_account: path.with_file_name(".").join(it.service_account),
+                        database_ca: beside(it.database_ca),
+                        ..it
+                    }),
                     gpus: Gpus {
                         spec_dirs: config.gpus.spec_dirs.into_iter().map(Some).flat_map(beside).collect(),
                         ..config.gpus
@@ -271,7 +318,12 @@ impl Config {
             let key = key.filter(|key| key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'));
             format!("line {line}{}: {}", key.map_or(String::new(), |key| format!(", `{key}`")), error.message())
         })?;
-        if config.idle.as_secs() == 0 { Err("`idle` is under one second".into()) } else { Ok(config) }
+        match &config.cluster {
+            _ if config.idle.as_secs() == 0 => Err("`idle` is under one second".into()),
+            Some(it) if it.grace < LEAST_GRACE => Err(format!("`grace` is under {} seconds", LEAST_GRACE.as_secs())),
+            Some(it) if it.workers.trim().is_empty() => Err("`workers` selects every pod".into()),
+            _ => Ok(config),
+        }
     }
 }
 
@@ -315,7 +367,7 @@ fn domain<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Domain> {
     as_typed(from, str::parse)
 }
 
-fn issuer<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Option<String>> {
+fn url<'de, D: Deserializer<'de>>(from: D) -> Parsed<'de, D, Option<String>> {
     as_typed(from, |text| {
         let is_web = |url: hyper::Uri| matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none();
         let url = text.parse().is_ok_and(is_web).then(|| Some(text.trim_end_matches('/').into()));

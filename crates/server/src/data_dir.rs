@@ -15,13 +15,24 @@ use tokio::net::UnixListener;
 /// The server removes from these whatever its database does not list.
 const SWEPT: [&str; 4] = ["images", "sandboxes", "templates", "workspaces"];
 
+/// In a worker's data directory, which has no database.
+const WORKER_MARK: &str = "worker";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tenant {
+    Server,
+    OnDemand,
+    Worker,
+}
+
 pub struct DataDir {
     path: PathBuf,
     lock: File,
 }
 
 impl DataDir {
-    pub fn claim(path: &Path, on_demand: bool) -> Result<Self> {
+    pub fn claim(path: &Path, tenant: Tenant) -> Result<Self> {
+        let on_demand = tenant == Tenant::OnDemand;
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
         let elsewhere = "set STOCKADE_DATA_DIR or --data-dir to a new folder that you may write to";
         let refuse = |why: String| Error::invalid(format!("cannot use {} for data: {why}", path.display()), elsewhere);
@@ -35,8 +46,17 @@ impl DataDir {
                 "wait for it; if it was cut off, remove the folder and restore again",
             ));
         }
-        if let Some(name) = SWEPT.iter().find(|name| path.join(name).exists() && !path.join(DATABASE).exists()) {
-            return Err(refuse(format!("it has a folder `{name}` but no {DATABASE}, so it is not Stockade's")));
+        let (own, other, whose) = match tenant {
+            Tenant::Worker => {
+                (WORKER_MARK, DATABASE, "a single server's, which `stockade migrate` moves into a cluster")
+            }
+            _ => (DATABASE, WORKER_MARK, "that of a cluster's worker"),
+        };
+        if path.join(other).exists() && !path.join(own).exists() {
+            return Err(refuse(format!("it is {whose}")));
+        }
+        if let Some(name) = SWEPT.iter().find(|name| path.join(name).exists() && !path.join(own).exists()) {
+            return Err(refuse(format!("it has a folder `{name}` but no {own}, so it is not Stockade's")));
         }
         fs::create_dir_all(path).map_err(failed)?;
         let path = fs::canonicalize(path).map_err(failed)?;
@@ -73,6 +93,9 @@ impl DataDir {
                     format!("end it with `kill {pid}`, which leaves its sandboxes running, or use another folder");
                 return Err(Error::new(Code::DataDirInUse, message, hint));
             }
+        }
+        if tenant == Tenant::Worker {
+            fs::write(path.join(WORKER_MARK), "").map_err(failed)?;
         }
         Ok(Self { path, lock })
     }

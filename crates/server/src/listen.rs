@@ -1,27 +1,30 @@
-//! Accepts connections, serves HTTP/1.1 on each, and hands each request to its front door.
+//! Accepts connections, serves HTTP/1.1 on each, and hands each request on.
 
 use std::convert::Infallible;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::Body;
+use axum::http::Request;
+use axum::response::Response;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use stockade_cluster::{Identity, Links};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tower::ServiceExt;
 
-use crate::preview::{Previews, Upstream};
+use crate::preview::Upstream;
 
 /// Leaves descriptors for sandboxes and the local socket, however many strangers connect.
 const MAX_TCP_CONNECTIONS: usize = 8192;
@@ -31,11 +34,25 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a client that is still sending may take to notice a refusal.
 const LINGER: Duration = Duration::from_secs(10);
 
-/// What the kernel says of a request's sender.
-#[derive(Clone, Copy)]
+/// What is known of a request's sender before it is read.
+#[derive(Clone, Copy, Default)]
 pub struct Peer {
     /// It came over the local socket, from the server's own user or root.
     pub is_owner: bool,
+    /// It has the certificate of a cluster's worker.
+    pub is_worker: bool,
+}
+
+/// In each request: what lasts as long as its connection.
+#[derive(Default)]
+pub struct Line {
+    pub upstream: Upstream,
+    pub links: OnceLock<Links>,
+}
+
+/// Answers requests.
+pub trait Front: Send + Sync {
+    fn handle(self: Arc<Self>, request: Request<Body>) -> BoxFuture<'static, Response>;
 }
 
 /// In each request. It is cancelled when the server begins to end, for replies that have no end of their own.
@@ -48,26 +65,20 @@ impl Closing {
     }
 }
 
+#[derive(Default)]
 pub struct Connections {
-    doors: Doors,
+    closing: Arc<CancellationToken>,
     tasks: TaskTracker,
     total: AtomicU64,
 }
 
 #[derive(Clone)]
-struct Doors {
-    rest: Router,
-    e2b: crate::e2b::Routers,
-    previews: Arc<Previews>,
+struct Reception {
+    front: Arc<dyn Front>,
     closing: Arc<CancellationToken>,
 }
 
 impl Connections {
-    pub fn new(rest: Router, e2b: crate::e2b::Routers, previews: Arc<Previews>) -> Self {
-        let doors = Doors { rest, e2b, previews, closing: Arc::default() };
-        Self { doors, tasks: TaskTracker::new(), total: AtomicU64::new(0) }
-    }
-
     pub fn open(&self) -> usize {
         self.tasks.len()
     }
@@ -76,12 +87,12 @@ impl Connections {
         self.total.load(Ordering::Relaxed)
     }
 
-    pub async fn serve_local(&self, listener: UnixListener) {
-        let me = rustix::process::geteuid().as_raw();
+    pub async fn serve_local(&self, listener: UnixListener, front: Arc<dyn Front>) {
+        let (me, reception) = (rustix::process::geteuid().as_raw(), Reception { front, closing: self.closing.clone() });
         loop {
             match listener.accept().await {
                 Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| [me, 0].contains(&peer.uid())) => {
-                    self.spawn(None, self.doors.clone().serve(stream, Peer { is_owner: true }));
+                    self.spawn(None, reception.clone().serve(stream, Peer { is_owner: true, is_worker: false }));
                 }
                 Ok(_) => tracing::warn!("refused another user on the local socket"),
                 Err(error) => back_off(error).await,
@@ -90,16 +101,17 @@ impl Connections {
     }
 
     /// Never returns.
-    pub async fn serve_tcp(&self, listener: oneshot::Receiver<TcpListener>, tls: Option<TlsAcceptor>) {
-        let Ok(listener) = listener.await else { return std::future::pending().await };
-        let (places, peer) = (Arc::new(Semaphore::new(MAX_TCP_CONNECTIONS)), Peer { is_owner: false });
+    pub async fn serve_tcp(&self, listener: TcpListener, tls: Option<TlsAcceptor>, front: Arc<dyn Front>) {
+        let (places, reception) =
+            (Arc::new(Semaphore::new(MAX_TCP_CONNECTIONS)), Reception { front, closing: self.closing.clone() });
         loop {
-            let (place, doors) = (places.clone().acquire_owned().await.ok(), self.doors.clone());
+            let (place, reception) = (places.clone().acquire_owned().await.ok(), reception.clone());
             match (listener.accept().await, tls.clone()) {
-                (Ok((stream, _)), None) => self.spawn(place, doors.serve(stream, peer)),
+                (Ok((stream, _)), None) => self.spawn(place, reception.serve(stream, Peer::default())),
                 (Ok((stream, _)), Some(tls)) => self.spawn(place, async move {
                     if let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
-                        doors.serve(stream, peer).await;
+                        let is_worker = stream.get_ref().1.peer_certificates().is_some_and(Identity::is_worker);
+                        reception.serve(stream, Peer { is_owner: false, is_worker }).await;
                     }
                 }),
                 (Err(error), _) => back_off(error).await,
@@ -109,7 +121,7 @@ impl Connections {
 
     /// Takes no more requests, and waits for those in hand.
     pub async fn drain(&self) {
-        self.doors.closing.cancel();
+        self.closing.cancel();
         self.tasks.close();
         self.tasks.wait().await;
     }
@@ -123,24 +135,15 @@ impl Connections {
     }
 }
 
-impl Doors {
+impl Reception {
     /// Returns when the connection has ended, even if a request took it over.
     async fn serve<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(self, stream: S, peer: Peer) {
-        let (closing, shared) = (self.closing.clone(), Arc::new((self, Upstream::default())));
-        let service = hyper::service::service_fn(move |mut request: hyper::Request<Incoming>| {
-            let shared = shared.clone();
-            async move {
-                let (doors, upstream) = &*shared;
-                request.extensions_mut().insert(peer);
-                request.extensions_mut().insert(Closing(doors.closing.clone()));
-                if let Some(router) = doors.e2b.choose(&request) {
-                    return router.clone().oneshot(request).await;
-                }
-                match doors.previews.target(&request) {
-                    Some(target) => Ok(doors.previews.serve(target, request.map(Body::new), peer, upstream).await),
-                    None => doors.rest.clone().oneshot(request).await as Result<_, Infallible>,
-                }
-            }
+        let (closing, line) = (self.closing.clone(), Arc::new(Line::default()));
+        let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(peer);
+            request.extensions_mut().insert(line.clone());
+            request.extensions_mut().insert(Closing(self.closing.clone()));
+            self.front.clone().handle(request.map(Body::new)).map(Ok::<_, Infallible>)
         });
         let (back, returned) = oneshot::channel();
         {

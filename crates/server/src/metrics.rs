@@ -59,22 +59,42 @@ pub fn render(metrics: &Metrics) -> String {
     text.lines
 }
 
+/// What a cluster's autoscaler goes by.
+pub fn render_load(status: &stockade_cluster::Status) -> String {
+    let mut text = Text::default();
+    for (name, help, value) in [
+        ("worker_load", "The larger of its share of `max_sandboxes` and its share of the host's memory", status.load()),
+        ("worker_sandboxes", "Sandboxes that are awake on it", status.awake as f64),
+    ] {
+        text.family(name, "gauge", help);
+        text.sample("", &[], value);
+    }
+    text.lines
+}
+
 fn of_operations(text: &mut Text, Metrics { operations, .. }: &Metrics) {
+    let series = || {
+        operations.iter().map(|(worker, (project, kind, timing))| {
+            let labels = [("project", project.as_str()), ("kind", kind)]
+                .into_iter()
+                .chain(worker.as_deref().map(|it| ("worker", it)));
+            (Vec::from_iter(labels), timing)
+        })
+    };
     text.family("operations_total", "counter", "Operations that have ended");
-    for ((project, kind), timing) in operations {
+    for (labels, timing) in series() {
         for (outcome, count) in &timing.outcomes {
-            text.sample("", &[("project", project.as_str()), ("kind", kind), ("outcome", outcome)], count);
+            text.sample("", &[&labels[..], &[("outcome", outcome)]].concat(), count);
         }
     }
     text.family("operation_duration_seconds", "histogram", "How long operations took");
-    for ((project, kind), timing) in operations {
-        let ([project, kind], all) =
-            ([("project", project.as_str()), ("kind", *kind)], timing.outcomes.values().sum::<u64>());
+    for (labels, timing) in series() {
+        let all = timing.outcomes.values().sum::<u64>();
         for (most, count) in BUCKETS_S.iter().map(f64::to_string).zip(timing.within).chain([("+Inf".into(), all)]) {
-            text.sample("_bucket", &[project, kind, ("le", &most)], count);
+            text.sample("_bucket", &[&labels[..], &[("le", &most)]].concat(), count);
         }
-        text.sample("_sum", &[project, kind], timing.sum_s);
-        text.sample("_count", &[project, kind], all);
+        text.sample("_sum", &labels, timing.sum_s);
+        text.sample("_count", &labels, all);
     }
 }
 

@@ -20,7 +20,9 @@ use tokio_rustls::rustls::{ServerConfig, crypto};
 const MEMO: &str = "run/port";
 
 pub struct Port {
-    pub tls: Option<TlsAcceptor>,
+    is_tls: bool,
+    /// For a worker, whose port is its gateways'.
+    front: Option<String>,
     memo: PathBuf,
     state: Mutex<State>,
 }
@@ -35,15 +37,25 @@ struct State {
 
 impl Port {
     /// The receiver gets the listener once there is one.
-    pub fn new(data_dir: &Path, tls: Option<TlsAcceptor>) -> (Arc<Self>, oneshot::Receiver<TcpListener>) {
+    pub fn new(data_dir: &Path, is_tls: bool) -> (Arc<Self>, oneshot::Receiver<TcpListener>) {
         let (opened, listener) = oneshot::channel();
         let state =
             Mutex::new(State { opened: Some(opened), address: (Ipv4Addr::LOCALHOST, 0).into(), needed_until: None });
-        (Arc::new(Self { tls, memo: data_dir.join(MEMO), state }), listener)
+        (Arc::new(Self { is_tls, front: None, memo: data_dir.join(MEMO), state }), listener)
+    }
+
+    /// `url` has been checked.
+    pub fn behind(url: &str) -> Arc<Self> {
+        let is_tls = url.starts_with("https:");
+        let number =
+            url.parse::<hyper::Uri>().ok().and_then(|it| it.port_u16()).unwrap_or(if is_tls { 443 } else { 80 });
+        let state =
+            Mutex::new(State { opened: None, address: (Ipv4Addr::UNSPECIFIED, number).into(), needed_until: None });
+        Arc::new(Self { is_tls, front: Some(url.into()), memo: PathBuf::new(), state })
     }
 
     pub fn is_tls(&self) -> bool {
-        self.tls.is_some()
+        self.is_tls
     }
 
     /// Gives the server's URL.
@@ -86,7 +98,7 @@ impl Port {
     }
 
     fn url(&self, address: SocketAddr) -> String {
-        format!("{}://{address}", if self.is_tls() { "https" } else { "http" })
+        self.front.clone().unwrap_or_else(|| format!("{}://{address}", if self.is_tls { "https" } else { "http" }))
     }
 
     pub fn is_needed(&self) -> bool {
@@ -96,20 +108,27 @@ impl Port {
 
 impl State {
     fn open(&mut self, address: SocketAddr) -> io::Result<SocketAddr> {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        // Accepted sockets inherit both. Keep-alive ends the `run` of a client whose machine has vanished.
-        socket.set_nodelay(true)?;
-        socket.set_keepalive(true)?;
-        rustix::net::sockopt::set_tcp_keepidle(&socket, Duration::from_secs(60))?;
-        rustix::net::sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(10))?;
-        socket.bind(address)?;
-        let listener = socket.listen(4096)?;
+        let listener = listen(address)?;
         let address = listener.local_addr()?;
         self.address = address;
         let _ = self.opened.take().map(|opened| opened.send(listener));
         Ok(address)
     }
+}
+
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    if address.ip() == std::net::Ipv6Addr::UNSPECIFIED {
+        rustix::net::sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    // Accepted sockets inherit both. Keep-alive ends the `run` of a client whose machine has vanished.
+    socket.set_nodelay(true)?;
+    socket.set_keepalive(true)?;
+    rustix::net::sockopt::set_tcp_keepidle(&socket, Duration::from_secs(60))?;
+    rustix::net::sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(10))?;
+    socket.bind(address)?;
+    socket.listen(4096)
 }
 
 /// Reads a certificate chain and its key, both in PEM.

@@ -8,7 +8,7 @@ use stockade_api::{Error, Result, ServerKey};
 use stockade_store::DATABASE;
 
 use crate::config::Config;
-use crate::data_dir::DataDir;
+use crate::data_dir::{DataDir, Tenant};
 use crate::keys::{self, SEALING_KEY};
 
 /// A folder that has only these has no state to lose.
@@ -24,7 +24,7 @@ pub fn restore(data_dir: &Path, archive: impl Read + Send, encryption_key: Optio
         Err(Error::invalid(message, "set STOCKADE_DATA_DIR to a new folder"))
     };
     // Claiming it would end a local server that is using it.
-    let data_dir = require_empty().and_then(|()| DataDir::claim(data_dir, false))?;
+    let data_dir = require_empty().and_then(|()| DataDir::claim(data_dir, Tenant::Server))?;
     require_empty()?;
     let (dir, own) = (data_dir.path(), data_dir.path().join(SEALING_KEY));
     stockade_worker::restore(dir, archive, DATABASE, || match key {

@@ -55,7 +55,7 @@ impl Webhook {
     }
 
     pub async fn start(self, control: Control, outside: Arc<Outside>) -> Result<()> {
-        let notices = control.all_notices().await?;
+        let notices = control.own_notices().await?;
         tokio::spawn(async move {
             notices
                 .for_each_concurrent(AT_ONCE, |notice| self.deliver_while_it_holds(&control, &outside, notice))

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use rusqlite::{Row, Transaction, params};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use stockade_api::{Code, Error, Limits, Name, Result, SandboxId, State, Usage};
 
-use crate::connection::Attempt;
 use crate::metering::Gauges;
-use crate::rows::{all, count, execute, first, json, parsed, parsed_if_set, to_json};
+use crate::rows::{count, json, parsed, parsed_if_set, to_json};
+use crate::sql::{NONE, Row, Transaction, all, execute, first, params};
 use crate::{Facts, SandboxRecord, Settings, Store, audit, budgets, now};
 
 pub const HOUR_MS: i64 = 3_600_000;
 /// A report holds the database for no more accounts than this at a time.
 const PAGE: u32 = 200;
+pub(crate) const BY_ID: &str = "SELECT * FROM accounts WHERE sandbox = $1";
 
 #[derive(Clone, Debug)]
 pub struct Account {
@@ -51,7 +51,7 @@ pub struct AccountFilter {
     pub hours_since: Option<i64>,
 }
 
-pub(crate) fn read(row: &Row) -> rusqlite::Result<Account> {
+pub(crate) fn read(row: &Row) -> Result<Account> {
     Ok(Account {
         sandbox: parsed(row, "sandbox")?,
         project: parsed(row, "project")?,
@@ -68,11 +68,14 @@ pub(crate) fn read(row: &Row) -> rusqlite::Result<Account> {
     })
 }
 
-pub(crate) fn by_id(transaction: &Transaction, id: &SandboxId) -> rusqlite::Result<Option<Account>> {
-    first(transaction, "SELECT * FROM accounts WHERE sandbox = $1", [id.as_str()], read)
+pub(crate) fn by_id(transaction: &Transaction, id: &SandboxId) -> Result<Option<Account>> {
+    let (account, context) =
+        first(transaction, BY_ID, [id.as_str()], |row| Ok((read(row)?, audit::context(row)?)))?.unzip();
+    transaction.context.replace(context);
+    Ok(account)
 }
 
-pub(crate) fn open(transaction: &Transaction, new: &SandboxRecord) -> rusqlite::Result<()> {
+pub(crate) fn open(transaction: &Transaction, new: &SandboxRecord) -> Result<()> {
     let (settings, limits) = (&new.settings, new.limits);
     let profile = Profile {
         template: settings.template.clone(),
@@ -85,23 +88,25 @@ pub(crate) fn open(transaction: &Transaction, new: &SandboxRecord) -> rusqlite::
         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8 + 1000, $9, COALESCE((SELECT seq FROM audit_head), 0), '', 0, '{}', '{}')";
     let [task, name] = [&settings.task, &new.name].map(|it| it.as_ref().map(Name::as_str));
     let (id, project, model) = (new.id.as_str(), new.project.as_str(), settings.labels.get("model"));
-    let values = params![id, project, task, name, model, new.state.as_str(), new.created_at, now(), to_json(&profile)?];
-    execute(transaction, sql, values)?;
+    let (state, profile) = (new.state.as_str(), to_json(&profile)?);
+    execute(transaction, sql, params![id, project, task, name, model, state, new.created_at, now(), profile])?;
     follow(transaction, &new.id, settings)
 }
 
 /// Keeps an account in step with its sandbox's settings, and records each new version of its policy.
-pub(crate) fn follow(transaction: &Transaction, id: &SandboxId, settings: &Settings) -> rusqlite::Result<()> {
+pub(crate) fn follow(transaction: &Transaction, id: &SandboxId, settings: &Settings) -> Result<()> {
     let (grant, template) = (&settings.grant, settings.image.as_ref().map(|image| &image.digest));
-    let sql =
-        "UPDATE accounts SET template_digest = $1 WHERE sandbox = $2 AND template_digest IS NULL AND $1 IS NOT NULL";
-    execute(transaction, sql, params![template, id.as_str()])?;
+    if template.is_some() {
+        let sql = "UPDATE accounts SET template_digest = $1 WHERE sandbox = $2 AND template_digest IS NULL";
+        execute(transaction, sql, params![template, id.as_str()])?;
+    }
     let texts: Vec<String> = grant.policies().map(stockade_policy::Policy::to_toml).collect();
     let digest = format!("sha256:{:x}", <sha2::Sha256 as sha2::Digest>::digest(to_json(&texts)?));
-    let sql = "UPDATE accounts SET policy_digest = $1 WHERE sandbox = $2 AND policy_digest <> $1 RETURNING project";
-    let Some(project) = first(transaction, sql, [&digest, id.as_str()], |row| parsed::<Name>(row, "project"))? else {
-        return Ok(());
-    };
+    let sql = "UPDATE accounts SET policy_digest = $1 WHERE sandbox = $2 AND policy_digest <> $1 RETURNING *";
+    let read = |row: &Row| Ok((parsed::<Name>(row, "project")?, audit::context(row)?));
+    let (project, context) = first(transaction, sql, [&digest, id.as_str()], read)?.unzip();
+    transaction.context.replace(context);
+    let Some(project) = project else { return Ok(()) };
     budgets::follow_policy(transaction, &project, id, grant.budget())?;
     let mut detail = Facts::from_iter([("policy".into(), json!(texts[0])), ("ceilings".into(), json!(texts[1..]))]);
     detail.extend(settings.follows.as_ref().map(|it| ("name".into(), json!(it.name))));
@@ -109,7 +114,7 @@ pub(crate) fn follow(transaction: &Transaction, id: &SandboxId, settings: &Setti
 }
 
 /// As for a sandbox that exists. Of those that have had a name, the newest counts.
-fn resolve(transaction: &Transaction, project: Option<&Name>, own: &Name, reference: &str) -> Attempt<Account> {
+fn resolve(transaction: &Transaction, project: Option<&Name>, own: &Name, reference: &str) -> Result<Account> {
     let sql = "SELECT * FROM accounts WHERE project = $1 AND name = $2 ORDER BY created_at DESC LIMIT 1";
     if let Some(named) = first(transaction, sql, [project.unwrap_or(own).as_str(), reference], read)? {
         return Ok(named);
@@ -120,9 +125,9 @@ fn resolve(transaction: &Transaction, project: Option<&Name>, own: &Name, refere
     let found = all(transaction, sql, params![reference, format!("{prefix}z"), project.map(Name::as_str)], read)?;
     if matches!(&found[..], [one, other] if one.state == State::Deleted || other.state != State::Deleted) {
         let message = format!("more than one sandbox has an id that starts with `{prefix}`");
-        return Err(Error::new(Code::AmbiguousId, message, "give more of the id").into());
+        return Err(Error::new(Code::AmbiguousId, message, "give more of the id"));
     }
-    Ok(found.into_iter().next().ok_or_else(|| Error::sandbox_not_found(prefix))?)
+    found.into_iter().next().ok_or_else(|| Error::sandbox_not_found(prefix))
 }
 
 impl Account {
@@ -150,7 +155,7 @@ impl Store {
     pub async fn live_accounts(&self, project: Name) -> Result<Vec<Account>> {
         let sql = "SELECT a.* FROM sandboxes s JOIN accounts a ON a.sandbox = s.id
             WHERE s.project = $1 AND s.state <> 'deleted' ORDER BY s.created_at, s.id";
-        let accounts = self.read(move |transaction| Ok(all(transaction, sql, [project.as_str()], read)?)).await?;
+        let accounts = self.read(move |transaction| all(transaction, sql, [project.as_str()], read)).await?;
         Ok(accounts.into_iter().map(Account::up_to_now).collect())
     }
 
@@ -163,7 +168,9 @@ impl Store {
         let mut after = String::new();
         loop {
             let filter = filter.clone();
-            let page = self.read(move |transaction| Ok(page(transaction, &filter, &after)?)).await?;
+            let page = self
+                .transact(crate::connection::Mode::Snapshot, move |transaction| page(transaction, &filter, &after))
+                .await?;
             let Some((last, _)) = page.last() else { return Ok(()) };
             after = last.sandbox.to_string();
             page.into_iter().for_each(|(account, hours)| visit(account, hours));
@@ -175,7 +182,7 @@ impl Store {
     pub async fn project_totals(&self) -> Result<Vec<(Name, Usage, Vec<(State, u64)>)>> {
         self.read(|transaction| {
             let read = |row: &Row| Ok((parsed::<Name>(row, "name")?, json(row, "usage")?));
-            let projects = all(transaction, "SELECT name, usage FROM projects ORDER BY name", [], read)?;
+            let projects = all(transaction, "SELECT name, usage FROM projects ORDER BY name", NONE, read)?;
             let sql = "SELECT state, COUNT(*) AS sandboxes FROM sandboxes WHERE project = $1 GROUP BY state";
             let with_states = |(name, usage): (Name, Usage)| {
                 let states = all(transaction, sql, [name.as_str()], |row| {
@@ -191,7 +198,7 @@ impl Store {
 
 type Hours = Vec<(i64, Usage)>;
 
-fn page(transaction: &Transaction, filter: &AccountFilter, after: &str) -> rusqlite::Result<Vec<(Account, Hours)>> {
+fn page(transaction: &Transaction, filter: &AccountFilter, after: &str) -> Result<Vec<(Account, Hours)>> {
     let [project, task] = [&filter.project, &filter.task].map(|it| it.as_ref().map(Name::as_str));
     let whose = match (project, task) {
         (Some(_), Some(_)) => "project = $1 AND task = $2",

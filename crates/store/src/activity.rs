@@ -1,28 +1,29 @@
 //! What is kept of a sandbox's network use, and what it has been granted for good. It goes when the sandbox does.
 
-use rusqlite::params;
 use stockade_api::{Error, Result, SandboxId};
 use stockade_policy::Visit;
 
 use crate::Store;
-use crate::rows::{all, count, execute, first, json, signed};
+use crate::rows::{count, json, signed};
+use crate::sql::{all, execute, first, lock_projects_of, params};
 
 impl Store {
     pub async fn add_visit(&self, sandbox: SandboxId, visit: &Visit) -> Result<()> {
         let sql =
             "INSERT INTO visits (sandbox, visit) SELECT id, $1 FROM sandboxes WHERE id = $2 ON CONFLICT DO NOTHING";
         let visit = serde_json::to_string(visit).map_err(Error::internal)?;
-        self.write(move |transaction| Ok(execute(transaction, sql, [&visit, sandbox.as_str()]).map(drop)?)).await
+        self.write(move |transaction| execute(transaction, sql, [&visit, sandbox.as_str()])).await
     }
 
     pub async fn visits(&self, sandbox: SandboxId) -> Result<Vec<Visit>> {
         let sql = "SELECT visit FROM visits WHERE sandbox = $1";
-        self.read(move |transaction| Ok(all(transaction, sql, [sandbox.as_str()], |row| json(row, "visit"))?)).await
+        self.read(move |transaction| all(transaction, sql, [sandbox.as_str()], |row| json(row, "visit"))).await
     }
 
     /// A report that comes late changes nothing.
     pub async fn set_traffic(&self, sandbox: SandboxId, sent_bytes: u64, received_bytes: u64) -> Result<()> {
         self.write(move |transaction| {
+            lock_projects_of(transaction, [sandbox.as_str()])?;
             let sql = "SELECT sent_bytes, received_bytes FROM sandboxes WHERE id = $1";
             let before = first(transaction, sql, [sandbox.as_str()], |row| {
                 Ok((count(row, "sent_bytes")?, count(row, "received_bytes")?))
@@ -33,10 +34,8 @@ impl Store {
             };
             let sql = "UPDATE sandboxes SET sent_bytes = $1, received_bytes = $2 WHERE id = $3";
             execute(transaction, sql, params![signed(sent_bytes), signed(received_bytes), sandbox.as_str()])?;
-            Ok(crate::metering::update(transaction, &sandbox, |_, usage| {
-                (usage.sent_bytes, usage.received_bytes) = more
-            })
-            .map(drop)?)
+            crate::metering::update(transaction, &sandbox, |_, usage| (usage.sent_bytes, usage.received_bytes) = more)
+                .map(drop)
         })
         .await
     }
@@ -44,7 +43,7 @@ impl Store {
     pub async fn add_standing_approval(&self, sandbox: SandboxId, covers: String) -> Result<()> {
         let sql = "INSERT INTO standing_approvals (sandbox, covers) SELECT id, $1 FROM sandboxes WHERE id = $2
                    ON CONFLICT DO NOTHING";
-        self.write(move |transaction| Ok(execute(transaction, sql, [&covers, sandbox.as_str()]).map(drop)?)).await
+        self.write(move |transaction| execute(transaction, sql, [&covers, sandbox.as_str()])).await
     }
 
     pub async fn has_standing_approval(&self, sandbox: SandboxId, covers: String) -> Result<bool> {

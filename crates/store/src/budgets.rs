@@ -1,10 +1,9 @@
 //! Budgets, each with a running total of what is under it.
 
-use rusqlite::{Row, Transaction, params};
 use stockade_api::{BudgetLimits, BudgetScope, BudgetSetter, Code, Error, Name, Result, SandboxId, Usage};
 
-use crate::connection::Attempt;
-use crate::rows::{all, count, execute, first, json, parsed, to_json};
+use crate::rows::{count, json, parsed, to_json};
+use crate::sql::{Row, Transaction, all, changed, execute, first, lock_project, params, prefetch};
 use crate::{Account, SandboxRecord, Store, accounts, metering};
 
 #[derive(Clone, Debug)]
@@ -74,16 +73,16 @@ impl BudgetRecord {
         self.limits.spend_usd.is_some() || self.limits.tokens.is_some()
     }
 
-    fn write(&self, transaction: &Transaction) -> rusqlite::Result<()> {
+    fn write(&self, transaction: &Transaction) -> Result<()> {
         let sql = "INSERT INTO budgets (project, name, scope, set_by, limits, usage, outside_usd) VALUES ($1, $2, $3, $4, $5, $6, $7)
             ON CONFLICT (project, name, scope, set_by) DO UPDATE SET limits = $5, usage = $6, outside_usd = $7";
         let ([project, name, scope, set_by], limits, usage) =
             (self.key.columns(), to_json(&self.limits)?, to_json(&self.usage)?);
-        execute(transaction, sql, params![project, name, scope, set_by, limits, usage, self.outside_usd]).map(drop)
+        execute(transaction, sql, params![project, name, scope, set_by, limits, usage, self.outside_usd])
     }
 }
 
-fn read(row: &Row) -> rusqlite::Result<BudgetRecord> {
+fn read(row: &Row) -> Result<BudgetRecord> {
     let (project, scope, set_by) = (parsed(row, "project")?, parsed(row, "scope")?, parsed(row, "set_by")?);
     let key = BudgetKey { project, scope, name: row.get("name")?, set_by };
     Ok(BudgetRecord {
@@ -94,21 +93,25 @@ fn read(row: &Row) -> rusqlite::Result<BudgetRecord> {
     })
 }
 
-fn over(
-    transaction: &Transaction,
-    Spender { project, task, sandbox }: &Spender,
-) -> rusqlite::Result<Vec<BudgetRecord>> {
-    let sql = "SELECT * FROM budgets WHERE project = $1 AND name = $2 AND scope = 'sandbox'
-        UNION ALL SELECT * FROM budgets WHERE project = $1 AND name = $3 AND scope = 'task'
-        UNION ALL SELECT * FROM budgets WHERE project = $1 AND name = $1 AND scope = 'project'";
-    all(transaction, sql, params![project.as_str(), sandbox.as_str(), task.as_ref().map(Name::as_str)], read)
+const OVER: &str = "SELECT * FROM budgets WHERE project = $1 AND name = $2 AND scope = 'sandbox'
+    UNION ALL SELECT * FROM budgets WHERE project = $1 AND name = $3 AND scope = 'task'
+    UNION ALL SELECT * FROM budgets WHERE project = $1 AND name = $1 AND scope = 'project'";
+
+impl Spender {
+    fn names(&self) -> [Option<&str>; 3] {
+        [Some(self.project.as_str()), Some(self.sandbox.as_str()), self.task.as_ref().map(Name::as_str)]
+    }
 }
 
-pub(crate) fn charge(
-    transaction: &Transaction,
-    spender: &Spender,
-    usage: &Usage,
-) -> rusqlite::Result<Vec<BudgetRecord>> {
+fn over(transaction: &Transaction, spender: &Spender) -> Result<Vec<BudgetRecord>> {
+    all(transaction, OVER, spender.names(), read)
+}
+
+pub(crate) fn prefetch_over(transaction: &Transaction, spender: &Spender) -> Result<()> {
+    prefetch(transaction, OVER, spender.names())
+}
+
+pub(crate) fn charge(transaction: &Transaction, spender: &Spender, usage: &Usage) -> Result<Vec<BudgetRecord>> {
     let mut budgets = over(transaction, spender)?;
     for budget in &mut budgets {
         budget.usage.add(usage);
@@ -117,7 +120,7 @@ pub(crate) fn charge(
     Ok(budgets)
 }
 
-fn awake(transaction: &Transaction, key: &BudgetKey) -> rusqlite::Result<u64> {
+fn awake(transaction: &Transaction, key: &BudgetKey) -> Result<u64> {
     let sql = format!(
         "SELECT COUNT(*) AS awake FROM accounts WHERE sandbox IN (SELECT id FROM sandboxes WHERE state <> 'stopped')
             AND state IN ('creating', 'running', 'paused') AND {}",
@@ -127,19 +130,19 @@ fn awake(transaction: &Transaction, key: &BudgetKey) -> rusqlite::Result<u64> {
 }
 
 /// Fails if, with so many more, too many sandboxes are awake.
-pub(crate) fn enforce_sandboxes(transaction: &Transaction, spender: &Spender, more: u64) -> Attempt<()> {
+pub(crate) fn enforce_sandboxes(transaction: &Transaction, spender: &Spender, more: u64) -> Result<()> {
     for BudgetRecord { key, limits, .. } in over(transaction, spender)? {
         let Some(most) = limits.sandboxes else { continue };
         if awake(transaction, &key)? + more > most {
             let hint = "stop or delete one, or raise it with `stockade budget set`".into();
-            return Err(Error { hint, ..key.reached(&format!("`sandboxes` allows {most} at once")) }.into());
+            return Err(Error { hint, ..key.reached(&format!("`sandboxes` allows {most} at once")) });
         }
     }
     Ok(())
 }
 
 /// A new budget starts from all that has been used so far.
-fn set(transaction: &Transaction, key: BudgetKey, limits: BudgetLimits) -> rusqlite::Result<()> {
+fn set(transaction: &Transaction, key: BudgetKey, limits: BudgetLimits) -> Result<()> {
     let whose = [key.project.as_str(), &key.name];
     let sql =
         format!("SELECT sandbox FROM accounts WHERE due_at IS NOT NULL AND state <> 'stopped' AND {}", key.accounts());
@@ -172,7 +175,7 @@ pub(crate) fn follow_policy(
     project: &Name,
     id: &SandboxId,
     limits: BudgetLimits,
-) -> rusqlite::Result<()> {
+) -> Result<()> {
     let key = BudgetKey {
         project: project.clone(),
         scope: BudgetScope::Sandbox,
@@ -182,24 +185,25 @@ pub(crate) fn follow_policy(
     if limits == BudgetLimits::default() { Ok(()) } else { set(transaction, key, limits) }
 }
 
-pub(crate) fn remove_of_sandbox(transaction: &Transaction, account: &Account) -> rusqlite::Result<()> {
+pub(crate) fn remove_of_sandbox(transaction: &Transaction, account: &Account) -> Result<()> {
     let sql = "DELETE FROM budgets WHERE project = $1 AND name = $2 AND scope = 'sandbox'";
-    execute(transaction, sql, [account.project.as_str(), account.sandbox.as_str()]).map(drop)
+    execute(transaction, sql, [account.project.as_str(), account.sandbox.as_str()])
 }
 
 impl Store {
     pub async fn budgets_over(&self, spender: Spender) -> Result<Vec<BudgetRecord>> {
-        self.read(move |transaction| Ok(over(transaction, &spender)?)).await
+        self.read(move |transaction| over(transaction, &spender)).await
     }
 
     /// Counts one against each budget, unless one has none left.
     pub async fn count_command(&self, spender: Spender) -> Result<()> {
         self.write(move |transaction| {
+            lock_project(transaction, &spender.project)?;
             for BudgetRecord { key, limits, usage, .. } in
                 charge(transaction, &spender, &Usage { commands: 1, ..Usage::default() })?
             {
                 if let Some(most) = limits.commands.filter(|most| usage.commands > *most) {
-                    return Err(key.reached(&format!("`commands` allows {most}")).into());
+                    return Err(key.reached(&format!("`commands` allows {most}")));
                 }
             }
             Ok(())
@@ -221,8 +225,9 @@ impl Store {
 
     pub async fn set_budget(&self, key: BudgetKey, limits: BudgetLimits) -> Result<()> {
         self.write(move |transaction| {
+            lock_project(transaction, &key.project)?;
             crate::keys::make_project(transaction, &key.project)?;
-            Ok(set(transaction, key.clone(), limits)?)
+            set(transaction, key.clone(), limits)
         })
         .await
     }
@@ -230,6 +235,10 @@ impl Store {
     /// The administrator's key removes the project's own too. Returns whether there was any.
     pub async fn delete_budget(&self, key: BudgetKey) -> Result<bool> {
         let sql = "DELETE FROM budgets WHERE project = $1 AND name = $2 AND scope = $3 AND set_by IN ($4, 'project')";
-        self.write(move |transaction| Ok(execute(transaction, sql, key.columns())? > 0)).await
+        self.write(move |transaction| {
+            lock_project(transaction, &key.project)?;
+            Ok(changed(transaction, sql, key.columns())? > 0)
+        })
+        .await
     }
 }

@@ -1,13 +1,13 @@
-use rusqlite::{Row, Transaction, params};
 use stockade_api::{CreateKey, Key, Name, Result};
 
-use crate::rows::{all, execute, first, parsed, parsed_if_set, signed, time};
+use crate::rows::{parsed, parsed_if_set, signed, time};
+use crate::sql::{NONE, Row, Transaction, all, changed, execute, first, lock_project, one, params};
 use crate::{Store, now, quotas};
 
 const KEYS: &str = "SELECT k.*, p.max_sandboxes, p.max_cpus, p.max_memory_mib, p.max_disk_mib
                     FROM api_keys k JOIN projects p ON p.name = k.project";
 
-fn read(row: &Row) -> rusqlite::Result<Key> {
+fn read(row: &Row) -> Result<Key> {
     Ok(Key {
         id: row.get("id")?,
         name: parsed_if_set(row, "name")?,
@@ -24,14 +24,15 @@ fn read(row: &Row) -> rusqlite::Result<Key> {
     })
 }
 
-pub(crate) fn make_project(transaction: &Transaction, name: &Name) -> rusqlite::Result<()> {
-    execute(transaction, "INSERT INTO projects (name) VALUES ($1) ON CONFLICT DO NOTHING", [name.as_str()]).map(drop)
+pub(crate) fn make_project(transaction: &Transaction, name: &Name) -> Result<()> {
+    execute(transaction, "INSERT INTO projects (name) VALUES ($1) ON CONFLICT DO NOTHING", [name.as_str()])
 }
 
 impl Store {
     /// Also makes the project, and sets those of its quotas that the request gives.
     pub async fn insert_key(&self, id: String, hash: String, project: Name, request: CreateKey) -> Result<Key> {
         self.write(move |transaction| {
+            lock_project(transaction, &project)?;
             make_project(transaction, &project)?;
             let (quotas, project) = (request.quotas, project.as_str());
             let [sandboxes, memory, disk] =
@@ -64,7 +65,7 @@ impl Store {
                     request.allow_gpu
                 ],
             )?;
-            Ok(transaction.query_row(&format!("{KEYS} WHERE k.id = $1"), [&id], read)?)
+            one(transaction, &format!("{KEYS} WHERE k.id = $1"), [&id], read)
         })
         .await
     }
@@ -78,7 +79,7 @@ impl Store {
         let sql = format!(
             "{KEYS} WHERE (k.hash = $1 OR k.former_hash = $1 AND k.former_until > $2) AND COALESCE(k.rotated_at, 0) < $3"
         );
-        self.read(move |transaction| Ok(first(transaction, &sql, params![hash, now(), time], read)?)).await
+        self.read(move |transaction| first(transaction, &sql, params![hash, now(), time], read)).await
     }
 
     /// Gives it another secret. The one that it had is taken for `grace_ms` more.
@@ -87,17 +88,17 @@ impl Store {
         self.write(move |transaction| {
             let until = (grace_ms > 0).then(|| now() + grace_ms);
             execute(transaction, sql, params![until, now(), hash, id])?;
-            Ok(first(transaction, &format!("{KEYS} WHERE k.id = $1"), [&id], read)?)
+            first(transaction, &format!("{KEYS} WHERE k.id = $1"), [&id], read)
         })
         .await
     }
 
     pub async fn keys(&self) -> Result<Vec<Key>> {
-        self.read(|transaction| Ok(all(transaction, &format!("{KEYS} ORDER BY k.created_at, k.id"), [], read)?)).await
+        self.read(|transaction| all(transaction, &format!("{KEYS} ORDER BY k.created_at, k.id"), NONE, read)).await
     }
 
     /// Returns whether there was such a key.
     pub async fn delete_key(&self, id: String) -> Result<bool> {
-        self.write(move |transaction| Ok(execute(transaction, "DELETE FROM api_keys WHERE id = $1", [&id])? > 0)).await
+        self.write(move |transaction| Ok(changed(transaction, "DELETE FROM api_keys WHERE id = $1", [&id])? > 0)).await
     }
 }

@@ -3,18 +3,20 @@
 //! An account has gauges, which hold until they are set again, and the last value of each counter. So a reading may be
 //! late, repeated or missed, and a server may be away, without anything being counted twice or lost.
 
-use rusqlite::{Transaction, params};
 use serde::{Deserialize, Serialize};
 use stockade_api::{GIB, Result, SandboxId, State, Tokens, Usage};
 
 use crate::accounts::{self, HOUR_MS};
-use crate::rows::{all, count, execute, first, json, parsed, to_json};
+use crate::rows::{count, json, parsed, signed, to_json};
+use crate::sql::{Transaction, all, execute, first, lock_project, lock_projects_of, params, prefetch};
 use crate::{Account, BudgetRecord, Facts, Store, audit, budgets, now};
 
 /// How often an account that nothing changes is written: under a budget, while awake, and at rest.
 const DUE_MS: [i64; 3] = [900, 60_000, 24 * HOUR_MS];
 /// Fewer than a sum has room for, so that one sandbox cannot fill its project's.
 const MAX_MODELS: usize = 64;
+const OF_HOURS: &str = "SELECT usage FROM usage_hours WHERE sandbox = $1 AND hour = $2 AND hours = $3";
+const OF_PROJECT: &str = "SELECT usage FROM projects WHERE name = $1";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -126,21 +128,28 @@ impl Account {
     }
 }
 
+/// All that [`settle`] usually reads. It changes none of that before it has read it.
+fn prefetch_totals(transaction: &Transaction, account: &Account) -> Result<()> {
+    prefetch(transaction, OF_HOURS, params![account.sandbox.as_str(), account.metered_at / HOUR_MS, 1i64])?;
+    prefetch(transaction, OF_PROJECT, [account.project.as_str()])?;
+    budgets::prefetch_over(transaction, &account.into())
+}
+
 /// Writes down what has accrued, lets `change` set gauges and add counts, and gives the budgets that it is under.
 fn settle(
     transaction: &Transaction,
     account: &mut Account,
     until: i64,
     change: impl FnOnce(&mut Account, &mut Usage),
-) -> rusqlite::Result<Vec<BudgetRecord>> {
+) -> Result<Vec<BudgetRecord>> {
+    prefetch_totals(transaction, account)?;
     let (mut spans, mut more, mut sum) = (account.accrued(until), Usage::default(), Usage::default());
     change(account, &mut more);
     spans.last_mut().into_iter().for_each(|span| span.usage.add(&more));
     let id = account.sandbox.as_str();
     for Span { hour, hours, mut usage } in spans.into_iter().filter(|span| span.usage != Usage::default()) {
         (0..hours).for_each(|_| sum.add(&usage));
-        let sql = "SELECT usage FROM usage_hours WHERE sandbox = $1 AND hour = $2 AND hours = $3";
-        first(transaction, sql, params![id, hour, hours], |row| json(row, "usage"))?
+        first(transaction, OF_HOURS, params![id, hour, hours], |row| json(row, "usage"))?
             .iter()
             .for_each(|it| usage.add(it));
         let sql = "INSERT INTO usage_hours VALUES ($1, $2, $3, $4) ON CONFLICT (sandbox, hour, hours) DO UPDATE SET usage = $4";
@@ -157,24 +166,27 @@ fn settle(
     let budgets = budgets::charge(transaction, &(&*account).into(), &Usage { commands: 0, ..sum })?;
     let is_watched = budgets.iter().any(BudgetRecord::stops_work);
     let wait = DUE_MS[if !is_awake(account.state) { 2 } else { usize::from(!is_watched) }];
-    (account.metered_at, account.commands) = (account.metered_at.max(until), 0);
-    let sql = "UPDATE accounts SET state = $1, metered_at = $2, due_at = $3, commands = 0, gauges = $4, usage = $5 WHERE sandbox = $6";
+    account.metered_at = account.metered_at.max(until);
+    // A command that ends meanwhile is counted without the project's lock.
+    let counted = signed(std::mem::take(&mut account.commands));
+    let sql = "UPDATE accounts SET state = $1, metered_at = $2, due_at = $3, commands = commands - $4, gauges = $5, usage = $6
+               WHERE sandbox = $7";
     let (due_at, gauges, usage) =
         ((!account.is_closed()).then_some(until + wait), to_json(&account.gauges)?, to_json(&account.usage)?);
-    execute(transaction, sql, params![account.state.as_str(), account.metered_at, due_at, gauges, usage, id])?;
+    execute(transaction, sql, params![account.state.as_str(), account.metered_at, due_at, counted, gauges, usage, id])?;
     Ok(budgets)
 }
 
-pub(crate) fn of_project(transaction: &Transaction, project: &str) -> rusqlite::Result<Usage> {
-    Ok(first(transaction, "SELECT usage FROM projects WHERE name = $1", [project], |row| json(row, "usage"))?
-        .unwrap_or_default())
+pub(crate) fn of_project(transaction: &Transaction, project: &str) -> Result<Usage> {
+    Ok(first(transaction, OF_PROJECT, [project], |row| json(row, "usage"))?.unwrap_or_default())
 }
 
+/// The caller holds the project's lock.
 pub(crate) fn update(
     transaction: &Transaction,
     id: &SandboxId,
     change: impl FnOnce(&mut Account, &mut Usage),
-) -> rusqlite::Result<Option<(Account, Vec<BudgetRecord>)>> {
+) -> Result<Option<(Account, Vec<BudgetRecord>)>> {
     let Some(mut account) = accounts::by_id(transaction, id)? else { return Ok(None) };
     settle(transaction, &mut account, now(), change).map(|budgets| Some((account, budgets)))
 }
@@ -185,7 +197,7 @@ pub(crate) fn enter_state(
     id: &SandboxId,
     state: State,
     reading: Option<Reading>,
-) -> rusqlite::Result<()> {
+) -> Result<()> {
     let change = |account: &mut Account, more: &mut Usage| {
         reading.into_iter().for_each(|reading| account.take(&Measure::Machine(reading), more));
         account.enter(state);
@@ -198,9 +210,16 @@ pub(crate) fn enter_state(
     audit::queue(transaction, audit::event("usage", &account.project, "system", Some(id), usage))
 }
 
+/// For a sandbox that was found dead, which has run only until it was last metered.
+pub(crate) fn end_run(transaction: &Transaction, id: &SandboxId) -> Result<()> {
+    let Some(mut account) = accounts::by_id(transaction, id)?.filter(|it| is_awake(it.state)) else { return Ok(()) };
+    let until = account.metered_at;
+    settle(transaction, &mut account, until, |account, _| account.enter(State::Stopped)).map(drop)
+}
+
 /// A snapshot counts against the sandbox that it was taken of, for as long as it exists.
-pub(crate) fn count_snapshots(transaction: &Transaction, id: &SandboxId) -> rusqlite::Result<()> {
-    let sql = "SELECT SUM(size_bytes) AS bytes FROM snapshots WHERE sandbox = $1";
+pub(crate) fn count_snapshots(transaction: &Transaction, id: &SandboxId) -> Result<()> {
+    let sql = "SELECT CAST(SUM(size_bytes) AS BIGINT) AS bytes FROM snapshots WHERE sandbox = $1";
     let bytes = first(transaction, sql, [id.as_str()], |row| count(row, "bytes"))?.unwrap_or(0);
     update(transaction, id, |account, _| account.gauges.snapshot_bytes = bytes).map(drop)
 }
@@ -212,6 +231,7 @@ impl Store {
         measures: Vec<(SandboxId, Option<Measure>)>,
     ) -> Result<Vec<(SandboxId, Vec<BudgetRecord>)>> {
         self.write(move |transaction| {
+            lock_projects_of(transaction, measures.iter().map(|(id, _)| id.as_str()))?;
             let mut watched = Vec::new();
             for (id, measure) in &measures {
                 let updated =
@@ -224,27 +244,28 @@ impl Store {
         .await
     }
 
+    /// Of this worker's sandboxes, and of those that no worker has.
     pub async fn due_accounts(&self) -> Result<Vec<SandboxId>> {
-        let sql = "SELECT sandbox FROM accounts WHERE due_at <= $1";
-        self.read(move |transaction| Ok(all(transaction, sql, [now()], |row| parsed(row, "sandbox"))?)).await
+        let sql = "SELECT a.sandbox FROM accounts a LEFT JOIN sandboxes s ON s.id = a.sandbox
+                   WHERE a.due_at <= $1 AND COALESCE(s.worker, '') IN ('', $2)";
+        self.read(move |transaction| {
+            all(transaction, sql, params![now(), transaction.worker()], |row| parsed(row, "sandbox"))
+        })
+        .await
     }
 
-    /// For a new server. A sandbox that was found dead has run only until it was last metered, and one that is older
-    /// than accounts gets one.
+    /// For a new server. A sandbox that is older than accounts gets one.
     pub async fn reconcile_accounts(&self, dead: Vec<SandboxId>) -> Result<()> {
         self.write(move |transaction| {
-            let sql = "SELECT * FROM sandboxes WHERE id NOT IN (SELECT sandbox FROM accounts)";
-            for record in all(transaction, sql, [], crate::sandboxes::read)? {
+            lock_projects_of(transaction, dead.iter().map(SandboxId::as_str))?;
+            let sql =
+                "SELECT * FROM sandboxes WHERE worker = $1 AND NOT EXISTS (SELECT 1 FROM accounts WHERE sandbox = id)";
+            for record in all(transaction, sql, [transaction.worker()], crate::sandboxes::read)? {
+                lock_project(transaction, &record.project)?;
                 accounts::open(transaction, &record)?;
                 count_snapshots(transaction, &record.id)?;
             }
-            for id in &dead {
-                if let Some(mut account) = accounts::by_id(transaction, id)?.filter(|it| is_awake(it.state)) {
-                    let until = account.metered_at;
-                    settle(transaction, &mut account, until, |account, _| account.enter(State::Stopped))?;
-                }
-            }
-            Ok(())
+            dead.iter().try_for_each(|id| end_run(transaction, id))
         })
         .await
     }

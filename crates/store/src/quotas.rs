@@ -1,10 +1,11 @@
-use rusqlite::{Row, Transaction};
-use stockade_api::{Code, Error, Name, Quotas};
+use stockade_api::{Code, Error, Name, Quotas, Result};
 
-use crate::connection::Attempt;
-use crate::rows::{count_if_set, first};
+use crate::rows::count_if_set;
+use crate::sql::{Row, Transaction, first, lock_project};
 
-pub fn read(row: &Row) -> rusqlite::Result<Quotas> {
+pub const OF_PROJECT: &str = "SELECT * FROM projects WHERE name = $1";
+
+pub fn read(row: &Row) -> Result<Quotas> {
     Ok(Quotas {
         sandboxes: count_if_set(row, "max_sandboxes")?,
         cpus: row.get("max_cpus")?,
@@ -14,23 +15,22 @@ pub fn read(row: &Row) -> rusqlite::Result<Quotas> {
 }
 
 /// Fails if the project is over a quota. Call it after the change, which is then rolled back.
-pub fn enforce(transaction: &Transaction, project: &Name) -> Attempt<()> {
-    enforce_with(transaction, project, [0.0; 4])
+pub fn enforce(transaction: &Transaction, project: &Name) -> Result<()> {
+    lock_project(transaction, project).and_then(|()| enforce_with(transaction, project, [0.0; 4]))
 }
 
 /// With so many more sandboxes, CPUs, MiB of memory and MiB of disk.
-fn enforce_with(transaction: &Transaction, project: &Name, more: [f64; 4]) -> Attempt<()> {
+fn enforce_with(transaction: &Transaction, project: &Name, more: [f64; 4]) -> Result<()> {
     let quotas = of_project(transaction, project)?;
     if quotas == Quotas::default() {
         return Ok(());
     }
-    let sql = "SELECT COUNT(*), SUM(CASE WHEN state <> 'stopped' THEN cpus END),
-               SUM(CASE WHEN state <> 'stopped' THEN memory_mib END), COALESCE(SUM(disk_mib), 0)
+    let sql = "SELECT CAST(COUNT(*) AS FLOAT), SUM(CASE WHEN state <> 'stopped' THEN cpus END),
+               CAST(SUM(CASE WHEN state <> 'stopped' THEN memory_mib END) AS FLOAT), CAST(COALESCE(SUM(disk_mib), 0)
                + (SELECT COALESCE(SUM(size_mib), 0) FROM volumes WHERE project = $1)
-               + (SELECT COALESCE(SUM(size_bytes), 0) / 1048576 FROM snapshots WHERE project = $1)
+               + (SELECT CAST(COALESCE(SUM(size_bytes), 0) AS BIGINT) / 1048576 FROM snapshots WHERE project = $1) AS FLOAT)
                FROM sandboxes WHERE project = $1 AND state IN ('creating', 'running', 'paused', 'stopped')";
-    let totals =
-        |row: &Row| (0..4).map(|column| row.get::<_, Option<f64>>(column)).collect::<rusqlite::Result<Vec<_>>>();
+    let totals = |row: &Row| (0..4usize).map(|column| row.get::<_, Option<f64>>(column)).collect::<Result<Vec<_>>>();
     let totals = first(transaction, sql, [project.as_str()], totals)?.unwrap_or_default();
     let number = |quota: Option<u64>| quota.map(|quota| quota as f64);
     let named = [
@@ -45,7 +45,7 @@ fn enforce_with(transaction: &Transaction, project: &Name, more: [f64; 4]) -> At
         if let Some((quota, total)) = quota.zip(total).filter(|(quota, total)| *total > quota + 1e-6) {
             let message = format!("project `{project}` would have {total} {name}, and its quota is {quota}");
             let hint = "delete a sandbox, snapshot or volume, ask for smaller limits, or have the administrator raise the quota";
-            return Err(Error::new(Code::QuotaExceeded, message, hint).into());
+            return Err(Error::new(Code::QuotaExceeded, message, hint));
         }
     }
     Ok(())
@@ -53,7 +53,7 @@ fn enforce_with(transaction: &Transaction, project: &Name, more: [f64; 4]) -> At
 
 impl crate::Store {
     /// Only a forecast, so that nothing is started in vain. The change of state is what counts.
-    pub async fn require_room_to_wake(&self, stopped: &crate::SandboxRecord) -> stockade_api::Result<()> {
+    pub async fn require_room_to_wake(&self, stopped: &crate::SandboxRecord) -> Result<()> {
         let (project, more) =
             (stopped.project.clone(), [0.0, stopped.limits.cpus, stopped.limits.memory_mib as f64, 0.0]);
         let spender = stopped.into();
@@ -64,11 +64,11 @@ impl crate::Store {
         .await
     }
 
-    pub async fn quotas(&self, project: Name) -> stockade_api::Result<Quotas> {
-        self.read(move |transaction| Ok(of_project(transaction, &project)?)).await
+    pub async fn quotas(&self, project: Name) -> Result<Quotas> {
+        self.read(move |transaction| of_project(transaction, &project)).await
     }
 }
 
-fn of_project(transaction: &Transaction, project: &Name) -> rusqlite::Result<Quotas> {
-    Ok(first(transaction, "SELECT * FROM projects WHERE name = $1", [project.as_str()], read)?.unwrap_or_default())
+fn of_project(transaction: &Transaction, project: &Name) -> Result<Quotas> {
+    Ok(first(transaction, OF_PROJECT, [project.as_str()], read)?.unwrap_or_default())
 }

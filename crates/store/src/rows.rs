@@ -1,34 +1,13 @@
-//! Statements, and columns as the API's types.
+//! Columns as the API's types.
 
 use std::str::FromStr;
 
-use rusqlite::types::Type;
-use rusqlite::{Params, Result, Row, Transaction};
+use stockade_api::{Error, Result};
 
-pub fn execute(transaction: &Transaction, sql: &str, params: impl Params) -> Result<usize> {
-    transaction.prepare_cached(sql)?.execute(params)
-}
+use crate::sql::Row;
 
-pub fn all<T>(
-    transaction: &Transaction,
-    sql: &str,
-    params: impl Params,
-    read: fn(&Row) -> Result<T>,
-) -> Result<Vec<T>> {
-    transaction.prepare_cached(sql)?.query_map(params, read)?.collect()
-}
-
-pub fn first<T>(
-    transaction: &Transaction,
-    sql: &str,
-    params: impl Params,
-    read: fn(&Row) -> Result<T>,
-) -> Result<Option<T>> {
-    Ok(all(transaction, sql, params, read)?.into_iter().next())
-}
-
-pub fn damaged(why: impl ToString) -> rusqlite::Error {
-    rusqlite::Error::FromSqlConversionFailure(0, Type::Text, why.to_string().into())
+pub fn damaged(why: impl std::fmt::Display) -> Error {
+    Error::internal(format_args!("the database has what cannot be read: {why}"))
 }
 
 pub fn parsed<T: FromStr<Err = String>>(row: &Row, column: &str) -> Result<T> {
@@ -41,6 +20,10 @@ pub fn parsed_if_set<T: FromStr<Err = String>>(row: &Row, column: &str) -> Resul
 
 pub fn json<T: serde::de::DeserializeOwned>(row: &Row, column: &str) -> Result<T> {
     serde_json::from_str(&row.get::<_, String>(column)?).map_err(damaged)
+}
+
+pub fn json_if_set<T: serde::de::DeserializeOwned>(row: &Row, column: &str) -> Result<Option<T>> {
+    row.get::<_, Option<String>>(column)?.map(|text| serde_json::from_str(&text).map_err(damaged)).transpose()
 }
 
 pub fn to_json(value: &impl serde::Serialize) -> Result<String> {

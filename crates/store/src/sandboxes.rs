@@ -1,22 +1,23 @@
 use std::collections::{BTreeMap, HashSet};
 
-use rusqlite::{Row, Transaction, params};
 use serde::{Deserialize, Serialize};
 use stockade_api::{
     Code, Error, Limit, Limits, Name, OnIdle, Result, SandboxId, State, Tier, VolumeMount, WorkspaceId,
 };
 
-use crate::connection::Attempt;
-use crate::rows::{all, count, execute, first, json, parsed, parsed_if_set, signed, to_json};
-use crate::{Ending, Intent, Reading, Store, accounts, budgets, metering, now, quotas, volumes};
+use crate::rows::{count, json, json_if_set, parsed, parsed_if_set, signed, to_json};
+use crate::sql::{
+    NONE, Row, Transaction, all, changed, execute, first, lock_project, lock_projects_of, params, prefetch,
+};
+use crate::{Ending, Intent, NO_WORKER, Reading, Store, StoredCopy, accounts, budgets, metering, now, quotas, volumes};
 
 const FORGET: &str = "DELETE FROM sandboxes WHERE id = $1 AND state = 'deleted'";
 /// It is asked several times a second. For a plain `UNION`, SQLite would go through all rows in the order of their ids.
-const DUE: &str = "SELECT id FROM sandboxes WHERE ends_at <= $1
-    UNION ALL SELECT id FROM sandboxes WHERE lapses_at <= $1
-    UNION ALL SELECT id FROM sandboxes WHERE warn_at <= $1
-    UNION ALL SELECT id FROM sandboxes WHERE state <> 'stopped' AND state <> 'paused' AND idle_at <= $1
-    UNION ALL SELECT id FROM sandboxes WHERE state <> 'stopped' AND state = 'deleted'";
+const DUE: &str = "SELECT id FROM sandboxes WHERE ends_at <= $1 AND worker = $2
+    UNION ALL SELECT id FROM sandboxes WHERE lapses_at <= $1 AND worker = $2
+    UNION ALL SELECT id FROM sandboxes WHERE warn_at <= $1 AND worker = $2
+    UNION ALL SELECT id FROM sandboxes WHERE state <> 'stopped' AND state <> 'paused' AND idle_at <= $1 AND worker = $2
+    UNION ALL SELECT id FROM sandboxes WHERE state <> 'stopped' AND state = 'deleted' AND worker = $2";
 
 #[derive(Clone, Debug)]
 pub struct SandboxRecord {
@@ -41,6 +42,10 @@ pub struct SandboxRecord {
     pub failure: Option<String>,
     pub sent_bytes: u64,
     pub received_bytes: u64,
+    /// In a cluster: the newest copy of its files that any worker can fetch.
+    pub copy: Option<StoredCopy>,
+    /// It is stopped, and has not changed since that.
+    pub is_stored: bool,
 }
 
 /// Stored as JSON, so a new field needs a default.
@@ -85,6 +90,8 @@ pub struct Settings {
     pub lease: Option<Lease>,
     /// Why a budget has stopped it. While this is set, it wakes only for its files: nothing is started in it.
     pub budget_reached: Option<String>,
+    /// The last time that it went back to a copy, since its worker was lost.
+    pub recovered: Option<stockade_api::Recovery>,
 }
 
 /// The terms of a sandbox that runs until a deadline which its client moves, however idle it is.
@@ -163,7 +170,17 @@ pub struct Change {
     pub reading: Option<Reading>,
 }
 
-pub(crate) fn read(row: &Row) -> rusqlite::Result<SandboxRecord> {
+impl SandboxRecord {
+    /// Fails for one that another worker has, and says which.
+    pub fn within_reach_of(self, worker: &str) -> Result<Self> {
+        match self.worker == worker || self.worker == NO_WORKER {
+            true => Ok(self),
+            false => Err(Error::on_worker(format_args!("sandbox {}", self.id), &self.worker)),
+        }
+    }
+}
+
+pub(crate) fn read(row: &Row) -> Result<SandboxRecord> {
     Ok(SandboxRecord {
         id: parsed(row, "id")?,
         project: parsed(row, "project")?,
@@ -187,51 +204,64 @@ pub(crate) fn read(row: &Row) -> rusqlite::Result<SandboxRecord> {
         failure: row.get("failure")?,
         sent_bytes: count(row, "sent_bytes")?,
         received_bytes: count(row, "received_bytes")?,
+        copy: json_if_set(row, "copy")?,
+        is_stored: row.get("is_stored")?,
     })
 }
 
-pub(crate) fn touch(transaction: &Transaction, id: &SandboxId) -> rusqlite::Result<()> {
+pub(crate) fn touch(transaction: &Transaction, id: &SandboxId) -> Result<()> {
     let sql = "UPDATE sandboxes SET idle_at = $1 + idle_ms WHERE id = $2 AND state = 'running'";
-    execute(transaction, sql, params![now(), id.as_str()]).map(drop)
+    execute(transaction, sql, params![now(), id.as_str()])
 }
 
-fn by_id(transaction: &Transaction, id: &SandboxId) -> rusqlite::Result<Option<SandboxRecord>> {
+pub(crate) fn by_id(transaction: &Transaction, id: &SandboxId) -> Result<Option<SandboxRecord>> {
     first(transaction, "SELECT * FROM sandboxes WHERE id = $1", [id.as_str()], read)
 }
 
-fn by_name(transaction: &Transaction, project: &Name, name: &str) -> rusqlite::Result<Option<SandboxRecord>> {
+fn by_name(transaction: &Transaction, project: &Name, name: &str) -> Result<Option<SandboxRecord>> {
     first(transaction, "SELECT * FROM sandboxes WHERE project = $1 AND name = $2", [project.as_str(), name], read)
 }
 
 /// A name, an id or a unique prefix of one, in that order, within the project.
-fn resolve(transaction: &Transaction, project: &Name, reference: &str) -> Attempt<SandboxRecord> {
+fn resolve(transaction: &Transaction, project: &Name, reference: &str) -> Result<SandboxRecord> {
+    // `project || ''` keeps the planner on the range of ids.
+    let sql =
+        "SELECT * FROM sandboxes WHERE id >= $1 AND id < $2 AND project || '' = $3 AND state <> 'deleted' LIMIT 2";
+    let range = [reference, &format!("{reference}z"), project.as_str()];
+    if SandboxId::is_whole(reference) {
+        prefetch(transaction, sql, range)?;
+    }
     if let Some(named) = by_name(transaction, project, reference)? {
         return Ok(named);
     }
     let prefix: SandboxId = reference.parse().map_err(|_| Error::sandbox_not_found(format_args!("{reference:.80}")))?;
-    // `project || ''` keeps the planner on the range of ids.
-    let sql =
-        "SELECT * FROM sandboxes WHERE id >= $1 AND id < $2 AND project || '' = $3 AND state <> 'deleted' LIMIT 2";
-    let mut found = all(transaction, sql, [reference, &format!("{prefix}z"), project.as_str()], read)?;
+    let mut found = all(transaction, sql, range, read)?;
     if found.len() > 1 {
         let message = format!("more than one sandbox has an id that starts with `{prefix}`");
-        return Err(Error::new(Code::AmbiguousId, message, "give more of the id").into());
+        return Err(Error::new(Code::AmbiguousId, message, "give more of the id"));
     }
-    Ok(found.pop().ok_or_else(|| Error::sandbox_not_found(prefix))?)
+    found.pop().ok_or_else(|| Error::sandbox_not_found(prefix))
 }
 
-fn change_state(transaction: &Transaction, old: &SandboxRecord, change: &Change) -> Attempt<Option<SandboxRecord>> {
+pub(crate) fn change_state(
+    transaction: &Transaction,
+    old: &SandboxRecord,
+    change: &Change,
+) -> Result<Option<SandboxRecord>> {
+    lock_project(transaction, &old.project)?;
     let sql = "UPDATE sandboxes SET state = $1, ends_at = $2, failure = $3, idle_at = $4 + idle_ms,
-                       generation = generation + 1, lapses_at = $5, warn_at = $6
-                       WHERE id = $7 AND worker = $8 AND generation = $9 AND idle_at = COALESCE($10, idle_at)";
+                       generation = generation + 1, lapses_at = $5, warn_at = $6, is_stored = (is_stored AND $1 = 'stopped')
+                       WHERE id = $7 AND worker = $8 AND generation = $9 AND idle_at = COALESCE($10, idle_at) RETURNING *";
     let Change { state, ends_at, lapses_at, warn_at, failure, only_if_idle, ending, next, reading } = change;
     let (id, idle_at) = (old.id.as_str(), only_if_idle.then_some(old.idle_at));
-    let values =
-        params![state.as_str(), ends_at, failure, now(), lapses_at, warn_at, id, old.worker, old.generation, idle_at];
-    if execute(transaction, sql, values)? == 0 {
-        return Ok(None);
-    }
+    let (to, now) = (state.as_str(), now());
+    let values = params![to, ends_at, failure, now, lapses_at, warn_at, id, old.worker, old.generation, idle_at];
+    prefetch(transaction, accounts::BY_ID, [id])?;
+    let Some(mut new) = first(transaction, sql, values, read)? else { return Ok(None) };
     metering::enter_state(transaction, &old.id, *state, *reading)?;
+    if *state == State::Running {
+        volumes::keep_in_use(transaction, old)?;
+    }
     match (old.state, state) {
         (State::Stopped, State::Running) => {
             quotas::enforce(transaction, &old.project)?;
@@ -239,12 +269,12 @@ fn change_state(transaction: &Transaction, old: &SandboxRecord, change: &Change)
         }
         (_, State::Deleted) => {
             execute(transaction, "UPDATE sandboxes SET name = NULL, idempotency_key = NULL WHERE id = $1", [id])?;
+            new.name = None;
         }
         _ => {}
     }
     ending.iter().try_for_each(|ending| ending.record(transaction))?;
-    next.iter().try_for_each(|intent| intent.insert(transaction, None))?;
-    Ok(by_id(transaction, &old.id)?)
+    next.iter().try_for_each(|intent| intent.insert(transaction, None)).map(|()| Some(new))
 }
 
 impl Store {
@@ -259,6 +289,7 @@ impl Store {
     ) -> Result<Insertion> {
         let settings = serde_json::to_string(&new.settings).map_err(Error::internal)?;
         self.write(move |transaction| {
+            lock_project(transaction, &new.project)?;
             let (project, name) = (new.project.as_str(), new.name.as_ref().map(Name::as_str));
             let (key, hash) = replay.as_ref().map(|it| (it.key.as_str(), it.request_hash.as_str())).unzip();
             if key.is_some() {
@@ -268,9 +299,7 @@ impl Store {
                     Some((old, old_hash)) if old_hash.as_deref() == hash => return Ok(Insertion::Repeated(old)),
                     Some(_) => {
                         let message = "this Idempotency-Key was used for a different request";
-                        return Err(
-                            Error::new(Code::IdempotencyConflict, message, "use a new key for each sandbox").into()
-                        );
+                        return Err(Error::new(Code::IdempotencyConflict, message, "use a new key for each sandbox"));
                     }
                     None => {}
                 }
@@ -305,8 +334,10 @@ impl Store {
                 ],
             )?;
             volumes::add_mounts(transaction, &new)?;
-            quotas::enforce(transaction, &new.project)?;
+            prefetch(transaction, quotas::OF_PROJECT, [project])?;
+            budgets::prefetch_over(transaction, &(&new).into())?;
             accounts::open(transaction, &new)?;
+            quotas::enforce(transaction, &new.project)?;
             budgets::enforce_sandboxes(transaction, &(&new).into(), 0)?;
             intent.insert(transaction, Some(&new.id))?;
             then.iter().try_for_each(|change| change_state(transaction, &new, change).map(drop))?;
@@ -330,35 +361,44 @@ impl Store {
         change: Change,
     ) -> Result<bool> {
         self.write(move |transaction| {
+            lock_project(transaction, &old.project)?;
             if by_id(transaction, &old.id)?.is_none_or(|it| it.generation != old.generation) {
                 return Ok(false);
             }
             last.record(transaction)?;
             intent.insert(transaction, None)?;
             change_state(transaction, &old, &change)?;
-            Ok(execute(transaction, FORGET, [old.id.as_str()])? == 1)
+            Ok(changed(transaction, FORGET, [old.id.as_str()])? == 1)
         })
         .await
     }
 
+    /// Only of one that is this worker's.
     pub async fn set_settings(&self, id: SandboxId, settings: &Settings) -> Result<()> {
-        let (sql, settings) = ("UPDATE sandboxes SET settings = $1 WHERE id = $2", settings.clone());
+        let (sql, settings) = ("UPDATE sandboxes SET settings = $1 WHERE id = $2 AND worker = $3", settings.clone());
         self.write(move |transaction| {
-            execute(transaction, sql, [&to_json(&settings)?, id.as_str()])?;
-            Ok(accounts::follow(transaction, &id, &settings)?)
+            lock_projects_of(transaction, [id.as_str()])?;
+            match changed(transaction, sql, [&to_json(&settings)?, id.as_str(), transaction.worker()])? {
+                0 => Err(Error::sandbox_not_found(&id)),
+                _ => accounts::follow(transaction, &id, &settings),
+            }
         })
         .await
     }
 
     /// Forgets a deleted sandbox, of which nothing is left.
     pub async fn remove_sandbox(&self, id: SandboxId) -> Result<()> {
-        self.write(move |transaction| Ok(execute(transaction, FORGET, [id.as_str()]).map(drop)?)).await
+        self.write(move |transaction| execute(transaction, FORGET, [id.as_str()])).await
     }
 
-    /// Finds a sandbox in the intent's project, records the intent against it, and starts its idle time again.
+    /// Finds a sandbox in the intent's project, records the intent against it, and starts its idle time again. Nothing is
+    /// recorded for one that another worker has.
     pub async fn begin_on(&self, reference: String, intent: Intent) -> Result<SandboxRecord> {
         self.write(move |transaction| {
-            let record = resolve(transaction, &intent.project, &reference)?;
+            if SandboxId::is_whole(&reference) {
+                prefetch(transaction, crate::audit::CONTEXT, [&reference])?;
+            }
+            let record = resolve(transaction, &intent.project, &reference)?.within_reach_of(transaction.worker())?;
             intent.insert(transaction, Some(&record.id))?;
             touch(transaction, &record.id)?;
             Ok(record)
@@ -367,7 +407,7 @@ impl Store {
     }
 
     pub async fn touch(&self, id: SandboxId) -> Result<()> {
-        self.write(move |transaction| Ok(touch(transaction, &id)?)).await
+        self.write(move |transaction| touch(transaction, &id)).await
     }
 
     pub async fn resolve(&self, project: Name, reference: String) -> Result<SandboxRecord> {
@@ -376,49 +416,52 @@ impl Store {
 
     /// In any project and state.
     pub async fn sandbox(&self, id: SandboxId) -> Result<Option<SandboxRecord>> {
-        self.read(move |transaction| Ok(by_id(transaction, &id)?)).await
+        self.read(move |transaction| by_id(transaction, &id)).await
     }
 
     /// Oldest first, from after a creation time and id.
     pub async fn page(&self, project: Name, after: (i64, String), limit: u32) -> Result<Vec<SandboxRecord>> {
         let sql = "SELECT * FROM sandboxes WHERE project = $1 AND (created_at, id) > ($2, $3) AND state <> 'deleted'
                    ORDER BY created_at, id LIMIT $4";
-        self.read(move |transaction| {
-            Ok(all(transaction, sql, params![project.as_str(), after.0, after.1, limit], read)?)
-        })
-        .await
+        self.read(move |transaction| all(transaction, sql, params![project.as_str(), after.0, after.1, limit], read))
+            .await
     }
 
     pub async fn on_worker(&self, worker: String) -> Result<Vec<SandboxRecord>> {
         let sql = "SELECT * FROM sandboxes WHERE worker = $1";
-        self.read(move |transaction| Ok(all(transaction, sql, [&worker], read)?)).await
+        self.read(move |transaction| all(transaction, sql, [&worker], read)).await
     }
 
-    /// Those of any project that have a lease and are in this state.
-    pub async fn leased(&self, state: State) -> Result<Vec<SandboxRecord>> {
-        let sql = match state {
-            State::Running => "SELECT * FROM sandboxes WHERE state = $1 AND lapses_at > 0",
-            _ => "SELECT * FROM sandboxes WHERE state = $1",
-        };
-        let records = self.read(move |transaction| Ok(all(transaction, sql, [state.as_str()], read)?)).await?;
+    /// Those of any project that have a lease and are in this state: this worker's, or all.
+    pub async fn leased(&self, state: State, only_own: bool) -> Result<Vec<SandboxRecord>> {
+        let sql = format!(
+            "SELECT * FROM sandboxes WHERE state = $1 AND {} AND {}",
+            if state == State::Running { "lapses_at > 0" } else { "TRUE" },
+            if only_own { "worker = $2" } else { "$2 <> ''" },
+        );
+        let records =
+            self.read(move |transaction| all(transaction, &sql, [state.as_str(), transaction.worker()], read)).await?;
         Ok(records.into_iter().filter(|record| record.settings.lease.is_some()).collect())
     }
 
     pub async fn mark_warned(&self, id: SandboxId) -> Result<()> {
         let sql = "UPDATE sandboxes SET warn_at = NULL WHERE id = $1";
-        self.write(move |transaction| Ok(execute(transaction, sql, [id.as_str()]).map(drop)?)).await
+        self.write(move |transaction| execute(transaction, sql, [id.as_str()])).await
     }
 
     /// Those whose warning is out.
     pub async fn expiring(&self) -> Result<Vec<SandboxRecord>> {
         let sql = "SELECT * FROM sandboxes WHERE warn_at IS NULL AND (ends_at IS NOT NULL OR lapses_at IS NOT NULL AND state <> 'running')
                    AND state IN ('running', 'paused', 'stopped') ORDER BY created_at";
-        self.read(move |transaction| Ok(all(transaction, sql, [], read)?)).await
+        self.read(move |transaction| all(transaction, sql, NONE, read)).await
     }
 
     /// Those past a deadline, and those whose deletion is unfinished.
-    pub async fn due(&self) -> Result<Vec<SandboxId>> {
-        let ids = self.read(move |transaction| Ok(all(transaction, DUE, [now()], |row| parsed(row, "id"))?)).await?;
+    pub async fn due(&self, worker: &str) -> Result<Vec<SandboxId>> {
+        let worker = worker.to_owned();
+        let ids = self
+            .read(move |transaction| all(transaction, DUE, params![now(), worker], |row| parsed(row, "id")))
+            .await?;
         Ok(HashSet::<SandboxId>::from_iter(ids).into_iter().collect())
     }
 
@@ -427,7 +470,7 @@ impl Store {
         let sql = "SELECT 1 FROM sandboxes WHERE state <> 'stopped' UNION ALL
                    SELECT 1 FROM sandboxes WHERE lapses_at IS NOT NULL UNION ALL
                    SELECT 1 FROM sandboxes WHERE ends_at IS NOT NULL LIMIT 1";
-        self.read(move |transaction| Ok(first(transaction, sql, [], |_| Ok(()))?.is_some())).await
+        self.read(move |transaction| Ok(first(transaction, sql, NONE, |_| Ok(()))?.is_some())).await
     }
 }
 
@@ -438,9 +481,13 @@ mod tests {
     #[test]
     fn what_is_due_is_found_without_a_scan() {
         let dir = tempfile::tempdir().unwrap();
-        let database = rusqlite::Connection::open(Store::open(dir.path()).unwrap().path()).unwrap();
+        let database = Store::open(dir.path())
+            .map(|_| rusqlite::Connection::open(dir.path().join(crate::DATABASE)))
+            .unwrap()
+            .unwrap();
         let mut plan = database.prepare(&format!("EXPLAIN QUERY PLAN {DUE}")).unwrap();
-        let steps: Vec<String> = plan.query_map([0], |row| row.get("detail")).unwrap().map(|it| it.unwrap()).collect();
+        let steps: Vec<String> =
+            plan.query_map([0, 0], |row| row.get("detail")).unwrap().map(|it| it.unwrap()).collect();
         assert_eq!(steps.iter().filter(|step| step.starts_with("SEARCH")).count(), 5, "{steps:?}");
     }
 }

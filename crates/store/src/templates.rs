@@ -1,9 +1,9 @@
 //! The names that projects give to images.
 
-use rusqlite::{Row, params};
 use stockade_api::{Error, Name, Result, Template};
 
-use crate::rows::{all, count, execute, first, json, parsed, signed, time};
+use crate::rows::{count, json, parsed, signed, time};
+use crate::sql::{Row, all, changed, execute, first, params};
 use crate::{Store, now};
 
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub struct TemplateRecord {
     pub signatures: String,
 }
 
-fn read(row: &Row) -> rusqlite::Result<TemplateRecord> {
+fn read(row: &Row) -> Result<TemplateRecord> {
     let template = Template {
         name: row.get("name")?,
         digest: row.get("digest")?,
@@ -53,7 +53,7 @@ impl Store {
             let values = params![
                 project, it.name, content, it.digest, origin, it.image, size, created, used, settings, signatures
             ];
-            Ok(execute(transaction, sql, values).map(drop)?)
+            execute(transaction, sql, values)
         })
         .await
     }
@@ -63,7 +63,7 @@ impl Store {
         let sql = "UPDATE templates SET signatures = $1 WHERE project = $2 AND name = $3 AND digest = $4";
         self.write(move |transaction| {
             let values = [&record.signatures, record.project.as_str(), &record.template.name, &record.template.digest];
-            Ok(execute(transaction, sql, values).map(drop)?)
+            execute(transaction, sql, values)
         })
         .await
     }
@@ -71,18 +71,18 @@ impl Store {
     /// Finds it, and notes that it has been used.
     pub async fn use_template(&self, project: Name, name: String) -> Result<Option<TemplateRecord>> {
         let sql = "UPDATE templates SET used_at = $1 WHERE project = $2 AND name = $3 RETURNING *";
-        self.write(move |transaction| Ok(first(transaction, sql, params![now(), project.as_str(), name], read)?)).await
+        self.write(move |transaction| first(transaction, sql, params![now(), project.as_str(), name], read)).await
     }
 
     /// Of one project or of all, the least recently used first.
     pub async fn templates(&self, project: Option<Name>) -> Result<Vec<TemplateRecord>> {
         let sql = "SELECT * FROM templates WHERE project = COALESCE($1, project) ORDER BY used_at, name";
-        self.read(move |transaction| Ok(all(transaction, sql, [project.as_ref().map(Name::as_str)], read)?)).await
+        self.read(move |transaction| all(transaction, sql, [project.as_ref().map(Name::as_str)], read)).await
     }
 
     /// Returns whether there was one.
     pub async fn delete_template(&self, project: Name, name: String) -> Result<bool> {
         let sql = "DELETE FROM templates WHERE project = $1 AND name = $2";
-        self.write(move |transaction| Ok(execute(transaction, sql, [project.as_str(), &name])? > 0)).await
+        self.write(move |transaction| Ok(changed(transaction, sql, [project.as_str(), &name])? > 0)).await
     }
 }

@@ -1,7 +1,6 @@
 //! One host's sandboxes: pools, templates, workspaces and reconciliation. Internal.
 //!
-//! Control sees only [`Worker`]. Its messages are serialisable and name no path or descriptor, so a worker can as well
-//! be on another machine.
+//! Control sees only [`Worker`]. Its messages name no path or descriptor.
 #![forbid(unsafe_code)]
 
 mod backup;
@@ -15,10 +14,12 @@ mod lines;
 mod local;
 mod meters;
 mod packages;
+mod parcel;
 mod pipes;
 mod reviews;
 mod space;
 mod template;
+mod travel;
 mod workspace;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -47,11 +48,12 @@ pub use stockade_image::{DEFAULT_PATH, Digest, Registries, Settings as Presets, 
 pub use stockade_isolate::{ENGINE_ARGUMENT, install as install_isolate};
 use stockade_policy::{Grant, Sources};
 pub use stockade_runtime::{
-    Boundary, Check, Kernel, KernelFiles, SPAWNER_ARGUMENT, Verdict, diagnose, install as install_tier, leave_caller,
-    mend,
+    Boundary, Check, Kernel, KernelFiles, SPAWNER_ARGUMENT, Verdict, diagnose, install as install_tier,
+    keep_freed_memory, leave_caller, mend,
 };
 pub use stockade_wire::{Program, START_CONTEXT, Usage, files};
 use tokio::io::{AsyncRead, AsyncWrite};
+pub use travel::{Stock, Travel, object};
 
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;
 
@@ -66,7 +68,10 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 /// What a worker offers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Offer {
-    pub worker: String,
+    /// How many sandboxes may be awake.
+    pub capacity: usize,
+    /// Whether its files can go to a cluster, and it can hold its sandboxes still without their help.
+    pub suits_a_cluster: bool,
     /// By their CDI names.
     pub gpus: Vec<String>,
     pub unenforced: Vec<Limit>,
@@ -208,14 +213,14 @@ pub enum Presence {
 
 /// Calls that change one sandbox's state must not overlap, and must be polled to the end.
 #[async_trait]
-pub trait Worker: Storage + Reviews + Meters {
+pub trait Worker: Storage + Reviews + Meters + Travel {
     fn offer(&self) -> &Offer;
 
     /// Fails, with the remedy, unless it can run this tier.
     async fn check_tier(&self, tier: Tier) -> Result<Boundary>;
 
     /// Sandboxes trust a new certificate authority from their next start. Those that run keep theirs until then.
-    async fn rotate_authority(&self) -> Result<()>;
+    async fn rotate_authority(&self, pem: String) -> Result<()>;
 
     /// One that is paused has none after a reboot.
     async fn has_machine(&self, id: &SandboxId) -> bool;

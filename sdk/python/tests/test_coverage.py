@@ -101,4 +101,5 @@ def test_only_failures_of_the_server_have_no_subclass(document):
     assert {error.code for error in errors if type(error) is StockadeError} == {
         *("internal", "bad_gateway", "pull_failed", "build_failed", "not_ready", "port_not_open"),
         *("host_unsupported", "data_dir_in_use", "method_not_allowed", "audit_unavailable"),
+        "unavailable",
     }

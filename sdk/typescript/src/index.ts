@@ -20,6 +20,6 @@ export type { AuditRecord, Receipt } from "./wire/audit.js";
 export type { CodeResult, CommandEvent, ProcessInfo, Result } from "./wire/commands.js";
 export type { FileChange, FileEntry, Promotion, Review } from "./wire/files.js";
 export type { Approval, Key, Secret } from "./wire/policies.js";
-export type { Notice, SandboxInfo, Snapshot, Upload, Volume } from "./wire/sandboxes.js";
+export type { Notice, Recovery, SandboxInfo, Snapshot, Upload, Volume } from "./wire/sandboxes.js";
 export type { Template, TemplateEvent } from "./wire/templates.js";
 export type { Budget, CostReport, FinishedTask, SandboxUsage, Usage } from "./wire/usage.js";

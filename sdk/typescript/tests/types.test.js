@@ -7,7 +7,7 @@ import { compiled, complaintsAbout, declarations } from "./harness/compiler.js";
 import { openApi } from "./harness/fixtures.js";
 
 const SAME_NAME = `Approval ChangedFile Denial Exception Explanation FileChange FileEntry FileVersion Key Limits Match
-  NamedPolicy Outcome ProcessOutput Review RichResult Secret Snapshot Template TemplateSettings Volume VolumeMount
+  NamedPolicy Outcome ProcessOutput Recovery Review RichResult Secret Snapshot Template TemplateSettings Volume VolumeMount
   AuditRecord Budget BudgetUse CostGroup CostReport FinishedTask Receipt SandboxUsage Tokens Usage`;
 
 /** For a schema: the types that stand for it, and its fields that the SDK takes as arguments or sets by itself. */

@@ -25,6 +25,7 @@ pub enum Group {
     Work,
     Scale,
     Stopped,
+    Cluster,
 }
 
 impl Group {
@@ -56,6 +57,7 @@ impl Group {
                 report.timings.extend(with_server(0, async |server| work::measure(server, args).await).await?)
             }
             Self::Scale => with_server(0, async |server| scale::crowd(&server.client, args, report).await).await?,
+            Self::Cluster => super::cluster::measure(args, report).await?,
             Self::Stopped => {
                 report.timings.extend(with_server(0, async |it| scale::stopped(it, args.stopped).await).await?)
             }

@@ -1,6 +1,7 @@
 //! Measures Stockade beside its baselines, in one run, on servers of its own.
 
 mod chart;
+mod cluster;
 mod counter;
 mod e2b;
 mod egress;
@@ -80,6 +81,12 @@ pub struct Args {
     /// Also compare an exec with the same on this other build of Stockade
     #[arg(long, value_name = "PROGRAM")]
     against: Option<PathBuf>,
+    /// Also measure the cluster behind this gateway, with the key in STOCKADE_API_KEY
+    #[arg(long, value_name = "URL")]
+    gateway: Option<String>,
+    /// The data directory of one of its workers on this host, to measure what the gateway adds
+    #[arg(long, value_name = "DIR", requires = "gateway")]
+    worker: Option<PathBuf>,
     /// How the server behind the preview is started. Not a public flag.
     #[arg(long, hide = true)]
     respond: bool,
@@ -119,6 +126,9 @@ impl Args {
         if self.chart.is_some() && !self.only.is_empty() && !self.only.contains(&Group::Stages) {
             return Err(Error::invalid("the chart is of the group `stages`", "add that to --only"));
         }
+        if self.gateway.is_none() && self.only.contains(&Group::Cluster) {
+            return Err(Error::invalid("the group `cluster` needs a cluster", "give --gateway"));
+        }
         if !(self.core_hour.is_finite() && self.core_hour >= 0.0) {
             return Err(Error::invalid("--core-hour is no price", "give a number of dollars, such as 0.05"));
         }
@@ -135,7 +145,9 @@ impl Args {
             print::note("`bwrap` does not run here, so some baselines are missing; install bubblewrap");
         }
         let mut measured = Ok(());
-        for group in Group::value_variants().iter().filter(|it| self.only.is_empty() || self.only.contains(it)) {
+        for group in Group::value_variants().iter().filter(|it| {
+            self.only.contains(it) || self.only.is_empty() && (**it != Group::Cluster || self.gateway.is_some())
+        }) {
             print::progress(format_args!("measuring {}", format!("{group:?}").to_lowercase()));
             measured = group.measure(&self, has_bwrap, &mut report).await;
             // What took minutes is printed all the same.

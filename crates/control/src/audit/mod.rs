@@ -5,6 +5,7 @@ mod network;
 mod query;
 mod receipts;
 mod redaction;
+mod shared;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -39,13 +40,18 @@ pub struct AuditSettings {
 
 pub struct Audit {
     signing: Mutex<Signing>,
-    log: Arc<Mutex<Log>>,
+    log: Keeping,
     /// Held while sealing. It has the place up to which the queue is in the log, if the store has yet to be told.
     turn: tokio::sync::Mutex<Option<i64>>,
     extent: watch::Sender<Extent>,
     fault: Mutex<Option<Error>>,
     /// By project, and for the administrator, so that nobody's reading holds up another's.
     scans: Mutex<HashMap<Option<Name>, Arc<Semaphore>>>,
+}
+
+enum Keeping {
+    Own(Arc<Mutex<Log>>),
+    Shared(Arc<shared::SharedLog>),
 }
 
 #[derive(Clone)]
@@ -73,6 +79,10 @@ impl Signing {
 }
 
 fn unusable(error: std::io::Error) -> Error {
+    let error = match error.downcast() {
+        Ok(ours) => return ours,
+        Err(error) => error,
+    };
     if error.kind() == std::io::ErrorKind::StorageFull {
         return Error::data_disk_full(error);
     }
@@ -80,21 +90,37 @@ fn unusable(error: std::io::Error) -> Error {
     Error::new(Code::AuditUnavailable, format!("the audit log cannot be used: {error}"), hint)
 }
 
+async fn with_log(
+    log: &Arc<Mutex<Log>>,
+    work: impl FnOnce(&mut Log) -> std::io::Result<()> + Send + 'static,
+) -> Result<()> {
+    let log = log.clone();
+    blocking(move || work(&mut log.lock())).await?.map_err(unusable)
+}
+
 impl Audit {
-    pub async fn open(store: &Store, settings: &AuditSettings) -> Result<Self> {
+    pub async fn open(
+        store: &Store,
+        crate::Settings { audit: settings, cluster, .. }: &crate::Settings,
+    ) -> Result<Self> {
         let (signing, (seq, hash)) =
             (Signing::adopt(store, settings.signing_key).await?, store.audit_head(random_hex(32)?).await?);
-        let log = Log::open(&settings.dir, signing.signer.clone(), settings.rotate_at, Head { seq, hash })
-            .map_err(unusable)?;
-        let (extent, scans) = (watch::Sender::new(log.extent()), Mutex::default());
-        Ok(Self {
-            signing: signing.into(),
-            log: Arc::new(log.into()),
-            turn: None.into(),
-            extent,
-            fault: None.into(),
-            scans,
-        })
+        let (head, AuditSettings { dir, rotate_at, .. }) = (Head { seq, hash }, settings);
+        let (extent, log) = match cluster {
+            Some(cluster) => {
+                let log = Arc::new(
+                    shared::SharedLog::open(store.clone(), cluster.depot.clone(), dir.clone(), *rotate_at)
+                        .map_err(unusable)?,
+                );
+                (Extent { files: log.clone(), head }, Keeping::Shared(log))
+            }
+            None => {
+                let log = Log::open(dir, signing.signer.clone(), *rotate_at, head).map_err(unusable)?;
+                (log.extent(), Keeping::Own(Arc::new(log.into())))
+            }
+        };
+        let (extent, scans) = (watch::Sender::new(extent), Mutex::default());
+        Ok(Self { signing: signing.into(), log, turn: None.into(), extent, fault: None.into(), scans })
     }
 
     pub fn require_sound(&self) -> Result<()> {
@@ -105,15 +131,40 @@ impl Audit {
         self.extent.borrow().clone()
     }
 
-    async fn with_log(&self, work: impl FnOnce(&mut Log) -> std::io::Result<()> + Send + 'static) -> Result<()> {
-        let log = self.log.clone();
-        blocking(move || work(&mut log.lock())).await?.map_err(unusable)
+    /// In a cluster, moves the files that have ended to its storage.
+    pub async fn deposit_ended(&self) -> Result<()> {
+        if let Keeping::Shared(log) = &self.log { log.deposit_ended().await } else { Ok(()) }
+    }
+
+    async fn extend(&self, log: &shared::SharedLog, ends_file: bool) -> Result<()> {
+        let _turn = self.turn.lock().await;
+        let signer = self.signing.lock().signer.clone();
+        let head = log.extend(signer, ends_file).await?;
+        self.extent.send_if_modified(|extent| std::mem::replace(&mut extent.head, head) != extent.head);
+        Ok(())
+    }
+
+    async fn rotate(&self) -> Result<()> {
+        match &self.log {
+            Keeping::Shared(log) => {
+                self.extend(log, true).await?;
+                log.deposit_ended().await
+            }
+            Keeping::Own(log) => {
+                let _turn = self.turn.lock().await;
+                with_log(log, Log::rotate).await
+            }
+        }
     }
 
     async fn seal(&self, store: &Store, with_checkpoint: bool) -> Result<()> {
+        let log = match &self.log {
+            Keeping::Own(log) => log,
+            Keeping::Shared(log) => return self.extend(log, false).await,
+        };
         let (mut written, mut has_more) = (self.turn.lock().await, true);
         loop {
-            let extent = self.log.lock().extent();
+            let extent = log.lock().extent();
             if let Some(through) = *written {
                 store.dequeue_events(through, extent.head.seq, extent.head.hash.clone()).await?;
                 *written = None;
@@ -125,7 +176,7 @@ impl Audit {
             let events = store.queued_events(BATCH).await?;
             let last = events.last().map(|(place, _)| *place);
             has_more = events.len() == BATCH as usize;
-            self.with_log(move |log| {
+            with_log(log, move |log| {
                 let done = events.iter().rposition(|(_, event)| log.ends_with(event)).map_or(0, |at| at + 1);
                 log.append(events[done..].iter().map(|(_, event)| event.as_str()), with_checkpoint)
             })
@@ -180,8 +231,28 @@ impl Control {
         let new = Signing::adopt(&self.store, files.next(ServerKey::Signing, &old)?).await?;
         files.keep(ServerKey::Signing, &new.seed)?;
         *self.audit.signing.lock() = new.clone();
-        self.audit.log.lock().set_signer(new.signer);
+        if let Keeping::Own(log) = &self.audit.log {
+            log.lock().set_signer(new.signer);
+        }
         Ok(())
+    }
+
+    /// In a cluster, for the key that the store has.
+    pub(crate) async fn sign_with(&self, seed: [u8; 32]) -> Result<()> {
+        if self.audit.signing.lock().seed != seed {
+            *self.audit.signing.lock() = Signing::adopt(&self.store, seed).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends one machine's log, and puts its files in a cluster's storage. Gives each with its length.
+    pub(crate) async fn deposit_audit(&self, depot: &stockade_depot::Depot) -> Result<Vec<(u64, u64)>> {
+        let (Extent { files, head }, mut deposited) = (self.seal(true).await?, Vec::new());
+        self.audit.rotate().await?;
+        for after in files.list().map_err(unusable)?.into_iter().filter(|after| *after < head.seq) {
+            deposited.push((after, shared::deposit(depot, after, files.open(after).map_err(unusable)?).await?));
+        }
+        Ok(deposited)
     }
 
     /// Gives the log's files, to which nothing is added while the first is held.
@@ -196,8 +267,7 @@ impl Control {
             let operation = control.begin(Operation::new(&caller, "rotate_audit", "")?).await?;
             let rotate = async {
                 control.seal(false).await?;
-                let _turn = control.audit.turn.lock().await;
-                control.audit.with_log(Log::rotate).await
+                control.audit.rotate().await
             };
             control.conclude(operation, rotate.await).await
         })

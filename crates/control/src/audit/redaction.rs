@@ -27,6 +27,12 @@ pub struct KnownSecrets(Mutex<(HashMap<Name, Values>, u64)>);
 type Values = Arc<[String]>;
 
 impl KnownSecrets {
+    pub fn forget_all(&self) {
+        let (values, changes) = &mut *self.0.lock();
+        values.clear();
+        *changes += 1;
+    }
+
     pub fn forget(&self, project: &Name) {
         let (values, changes) = &mut *self.0.lock();
         values.remove(project);

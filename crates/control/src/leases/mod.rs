@@ -190,7 +190,7 @@ impl Control {
     async fn own_record(&self, caller: &Caller, id: &str) -> Result<SandboxRecord> {
         let missing = || Error::sandbox_not_found(format_args!("{id:.80}"));
         let record = self.store.sandbox(id.parse().map_err(|_| missing())?).await?;
-        record.filter(|it| it.project == caller.project).ok_or_else(missing)
+        self.within_reach(record.filter(|it| it.project == caller.project).ok_or_else(missing)?)
     }
 }
 

@@ -136,9 +136,9 @@ impl Control {
 
     pub(crate) async fn reseal_headers(&self) -> Result<()> {
         let has_any = |it: &SandboxRecord| it.settings.lease.as_ref().is_some_and(|lease| lease.headers.is_some());
-        for listed in self.store.on_worker(self.worker.offer().worker.clone()).await?.into_iter().filter(has_any) {
+        for listed in self.store.on_worker(self.store.worker().into()).await?.into_iter().filter(has_any) {
             let _held = self.locks.hold(&listed.id).await;
-            let Some(mut record) = self.store.sandbox(listed.id).await? else { continue };
+            let Some(mut record) = self.store.sandbox(listed.id).await?.filter(|it| self.owns(it)) else { continue };
             let Some(sealed) = record.settings.lease.as_mut().and_then(|lease| lease.headers.as_mut()) else {
                 continue;
             };

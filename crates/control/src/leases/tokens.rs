@@ -128,7 +128,7 @@ impl Control {
                 "connect to the sandbox again",
             ));
         }
-        Ok(self.visitor(record))
+        self.visitor(record)
     }
 
     /// Finds the sandbox whose access token `fits`.
@@ -136,7 +136,7 @@ impl Control {
         let is_it = |record: &SandboxRecord| Door::Commands.token(record).is_some_and(|token| fits(&token));
         let admit = |record: SandboxRecord| {
             self.token_search.remember(&record.id);
-            require_awake(&record).map(|()| self.visitor(record))
+            require_awake(&record).and_then(|()| self.visitor(record))
         };
         let recent = self.token_search.recent.lock().clone();
         for id in recent {
@@ -146,7 +146,7 @@ impl Control {
         }
         self.token_search.charge()?;
         for state in [State::Running, State::Paused, State::Stopped] {
-            if let Some(record) = self.store.leased(state).await?.into_iter().find(is_it) {
+            if let Some(record) = self.store.leased(state, false).await?.into_iter().find(is_it) {
                 self.token_search.refund();
                 return admit(record);
             }
@@ -159,7 +159,8 @@ impl Control {
         require_awake(&record).map(|()| record)
     }
 
-    fn visitor(&self, record: SandboxRecord) -> Visitor {
-        Visitor { control: self.clone(), caller: Caller::visitor(record.project, TOKEN_ACTOR), sandbox: record.id }
+    fn visitor(&self, record: SandboxRecord) -> Result<Visitor> {
+        let record = self.within_reach(record)?;
+        Ok(Visitor { control: self.clone(), caller: Caller::visitor(record.project, TOKEN_ACTOR), sandbox: record.id })
     }
 }

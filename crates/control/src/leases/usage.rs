@@ -39,7 +39,7 @@ impl Control {
     pub(crate) async fn keep_sampling(self) {
         loop {
             tokio::time::sleep(EVERY).await;
-            let Ok(running) = self.store.leased(State::Running).await else { continue };
+            let Ok(running) = self.store.leased(State::Running, true).await else { continue };
             let ids: HashSet<SandboxId> = running.iter().map(|record| record.id.clone()).collect();
             self.samples.0.lock().retain(|id, _| ids.contains(id));
             let sample = |record: stockade_store::SandboxRecord| {

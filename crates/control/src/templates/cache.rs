@@ -77,7 +77,7 @@ impl Control {
 
     /// The cached images that no sandbox has, the least recently used first.
     pub(crate) async fn evictable(&self) -> Result<Vec<TemplateRecord>> {
-        let sandboxes = self.store.on_worker(self.worker.offer().worker.clone()).await?;
+        let sandboxes = self.store.on_worker(self.store.worker().into()).await?;
         let used: BTreeSet<String> =
             sandboxes.into_iter().filter_map(|record| record.settings.image).map(|it| it.content).collect();
         let is_evictable =
@@ -85,11 +85,33 @@ impl Control {
         Ok(self.store.templates(None).await?.into_iter().filter(is_evictable).collect())
     }
 
+    /// For a worker whose images come and go without its naming any.
+    pub(crate) async fn tidy_images(&self) -> Result<()> {
+        let _turn = self.naming.lock().await;
+        self.make_room().await
+    }
+
     /// Removes cached images and the steps of builds, oldest first, while all images together are over the limit.
     pub(super) async fn make_room(&self) -> Result<()> {
         let fits = |swept: Swept| swept.kept_bytes <= self.settings.image_cache_bytes;
         if fits(self.sweep().await?) {
             return Ok(());
+        }
+        if self.cluster.is_some() {
+            // The cluster's storage has them, so they keep their names.
+            let forget = Forget { project: None, unused_for: HOUR };
+            let templates = self.store.templates(None).await?;
+            let is_in_demand = |it: &&TemplateRecord| {
+                it.template.settings.pool.is_some()
+                    || crate::time_now().duration_since(it.template.used_at).unsigned_abs() < HOUR
+            };
+            let keep: BTreeSet<_> = templates.iter().filter(is_in_demand).map(content).collect::<Result<_>>()?;
+            return self
+                .worker
+                .images()
+                .sweep(keep.into_iter().chain(self.claims.in_use()).collect(), forget)
+                .await
+                .map(drop);
         }
         let unused_for = |it: &TemplateRecord| crate::time_now().duration_since(it.template.used_at).unsigned_abs();
         let images = self.evictable().await?.into_iter().filter(|it| !self.claims.has(&it.content));

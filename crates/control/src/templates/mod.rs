@@ -153,6 +153,16 @@ impl Control {
     /// Records an image that the worker has just stored, and drops the one whose name it takes. If storing it failed,
     /// removes what that has left.
     async fn name_image(&self, caller: &Caller, naming: Naming, stored: Result<Image>) -> Result<TemplateRecord> {
+        let stored = match stored {
+            Ok(image) if self.cluster.is_some() => match self.worker.deposit_image(&image.id).await {
+                Ok(()) => Ok(image),
+                Err(error) => {
+                    self.worker.images().settle(&image.id).await;
+                    Err(error)
+                }
+            },
+            stored => stored,
+        };
         let _turn = self.naming.lock().await;
         let stored = match stored {
             Ok(stored) => stored,

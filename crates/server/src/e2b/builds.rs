@@ -204,6 +204,8 @@ pub async fn upload_url(
     let is_tls = door.previews.domain.is_tls().unwrap_or(door.previews.port.is_tls());
     let url =
         format!("http{}://{}{UPLOADS}{}", if is_tls { "s" } else { "" }, text(&headers, "host"), build.files.token);
+    // It comes with no key, and a gateway must find the build.
+    let url = door.control.worker_name().map_or(url.clone(), |name| format!("{url}?worker={name}"));
     Ok((StatusCode::CREATED, Json(json!({ "present": false, "url": url }))))
 }
 

@@ -11,11 +11,12 @@ pub type Reply<T> = Result<T, Fault>;
 pub struct Fault {
     pub status: StatusCode,
     pub message: String,
+    elsewhere: Option<Box<str>>,
 }
 
 impl Fault {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self { status, message: message.into(), elsewhere: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -43,7 +44,8 @@ pub fn is_gone(error: &Error) -> bool {
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let status = if error.code == Code::UnknownTemplate { 404 } else { error.code.http_status() };
-        Self::new(StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), error.to_string())
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        Self { status, message: error.to_string(), elsewhere: error.elsewhere }
     }
 }
 
@@ -55,6 +57,7 @@ impl IntoResponse for Fault {
             _ => (header::HeaderName::from_static("should-retry"), "false"),
         };
         let body = Json(json!({ "code": self.status.as_u16(), "message": self.message }));
-        (self.status, [(advice.0, HeaderValue::from_static(advice.1))], body).into_response()
+        let elsewhere = self.elsewhere.map(|it| axum::Extension(crate::member::Elsewhere(it)));
+        (self.status, elsewhere, [(advice.0, HeaderValue::from_static(advice.1))], body).into_response()
     }
 }

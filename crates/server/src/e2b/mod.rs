@@ -40,6 +40,11 @@ const INTERPRETER_PORT: &str = "49999";
 /// The SDKs turn their features on by this.
 const DAEMON_VERSION: &str = "0.6.4";
 
+/// Whether the server answers for this port, and no program in the sandbox.
+pub fn is_own_port(port: &str) -> bool {
+    [DAEMON_PORT, INTERPRETER_PORT].contains(&port)
+}
+
 type Door = Arc<Shared>;
 
 pub struct Shared {

@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 pub use credentials::TRAFFIC_HEADER;
 use credentials::{Credentials, TOKEN};
 pub use domain::Domain;
-pub use proxy::{Upstream, splice};
+pub use proxy::{Upstream, drop_hop_headers, splice};
 use stockade_api::{Code, Error, Result, SignedUrl};
 use stockade_control::{Control, Token};
 
@@ -21,8 +21,8 @@ use crate::listen::Peer;
 use crate::port::Port;
 use crate::rest::Failure;
 
-const SANDBOX_HEADER: &str = "stockade-sandbox";
-const PORT_HEADER: &str = "stockade-port";
+pub const SANDBOX_HEADER: &str = "stockade-sandbox";
+pub const PORT_HEADER: &str = "stockade-port";
 
 pub struct Previews {
     pub control: Control,

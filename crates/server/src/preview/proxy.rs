@@ -90,7 +90,7 @@ fn copy_of(request: &Request<Body>) -> Request<Body> {
 }
 
 /// Those that describe one connection, not the message. An upgrade to `protocol` is asked for or granted anew.
-fn drop_hop_headers(headers: &mut HeaderMap, protocol: Option<HeaderValue>) {
+pub fn drop_hop_headers(headers: &mut HeaderMap, protocol: Option<HeaderValue>) {
     let named = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
     let named: Vec<String> =
         named.flat_map(|list| list.split(',')).map(|name| name.trim().to_ascii_lowercase()).collect();

@@ -26,8 +26,8 @@ pub struct OfApproval {
     get, path = "/approvals", operation_id = "list_approvals",
     responses((status = 200, description = "Without content over 64 KiB", body = Page<Approval>)),
 )]
-pub async fn list(Authenticated(control, caller): Authenticated) -> Json<Page<Approval>> {
-    Json(control.list_approvals(&caller))
+pub async fn list(Authenticated(control, caller): Authenticated) -> Reply<Json<Page<Approval>>> {
+    Ok(Json(control.list_approvals(&caller).await?))
 }
 
 /// See all that an approval holds
@@ -39,7 +39,7 @@ pub async fn get(
     Authenticated(control, caller): Authenticated,
     Path(OfApproval { id }): Path<OfApproval>,
 ) -> Reply<Response> {
-    Ok(Json(&*control.get_approval(&caller, &id)?).into_response())
+    Ok(Json(&*control.get_approval(&caller, &id).await?).into_response())
 }
 
 /// Let it go on

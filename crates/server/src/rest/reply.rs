@@ -18,8 +18,10 @@ impl From<Error> for Failure {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.0.code.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let may_pass = status == StatusCode::TOO_MANY_REQUESTS || self.0.code == Code::PortNotOpen;
-        let mut response = (status, Json(ErrorBody { error: self.0 })).into_response();
+        let may_pass =
+            status == StatusCode::TOO_MANY_REQUESTS || matches!(self.0.code, Code::PortNotOpen | Code::Unavailable);
+        let elsewhere = self.0.elsewhere.clone().map(|it| axum::Extension(crate::member::Elsewhere(it)));
+        let mut response = (status, elsewhere, Json(ErrorBody { error: self.0 })).into_response();
         let extra = match status {
             _ if may_pass => Some((header::RETRY_AFTER, HeaderValue::from_static("1"))),
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),

@@ -4,6 +4,7 @@
 //! in `drafts` and flushed before they get their names, so a name always promises the whole.
 //! `steps/PROJECT/KEY` has the id of the image that a step of a build gave.
 
+mod depot;
 mod fitted;
 mod import;
 mod layers;
@@ -55,6 +56,8 @@ pub struct Images {
     unsettled: Mutex<Vec<(Digest, Hold)>>,
     /// Held while an image is fitted, so that a burst of creates does it once.
     fitting: Mutex<()>,
+    /// The same for fetching one from a cluster's storage.
+    fetching: tokio::sync::Mutex<()>,
     pulls: pull::Pulls,
 }
 
@@ -115,7 +118,7 @@ impl Images {
             Ids::Subordinate => Owners::Shifted,
             Ids::One => Owners::Flat,
         };
-        let (held, unsettled, fitting, pulls) = Default::default();
+        let (held, unsettled, fitting, fetching, pulls) = Default::default();
         Ok(Self {
             dir,
             runtime,
@@ -126,6 +129,7 @@ impl Images {
             held,
             unsettled,
             fitting,
+            fetching,
             pulls,
         })
     }

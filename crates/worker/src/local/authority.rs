@@ -31,12 +31,12 @@ fn unless(harmless: io::ErrorKind, result: io::Result<()>) -> io::Result<()> {
 }
 
 impl LocalWorker {
-    pub(super) async fn replace_authority(&self) -> Result<()> {
+    pub(super) async fn replace_authority(&self, pem: String) -> Result<()> {
         let _turn = self.trust_turn.write().await;
         let sandboxes: Vec<_> = self.sandboxes.lock().values().cloned().collect();
         let data_dir = self.factory.data_dir.clone();
         let replace = move || {
-            let (file, pem) = (data_dir.join(AUTHORITY_FILE), Authority::generate()?);
+            let file = data_dir.join(AUTHORITY_FILE);
             for sandbox in sandboxes.iter().filter(|it| it.instance.link().is_some()) {
                 let linked = fs::hard_link(&file, sandbox.instance.dir.join(AUTHORITY_FILE));
                 if sandbox.instance.exists() {

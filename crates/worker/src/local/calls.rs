@@ -16,7 +16,7 @@ use super::pool::Pool;
 use super::traffic::report_traffic;
 use super::{LocalWorker, instance};
 use crate::{Blueprint, Boundary, ByteStream, Cell, Command, Connection, Content, Events, FileRequest, ImageStore};
-use crate::{Launch, Offer, Presence, Upload, Warm, Worker, blocking};
+use crate::{Launch, Offer, Presence, Upload, Warm, Worker};
 
 #[async_trait]
 impl Worker for LocalWorker {
@@ -45,8 +45,8 @@ impl Worker for LocalWorker {
         }
     }
 
-    async fn rotate_authority(&self) -> Result<()> {
-        self.replace_authority().await
+    async fn rotate_authority(&self, pem: String) -> Result<()> {
+        self.replace_authority(pem).await
     }
 
     async fn has_machine(&self, id: &SandboxId) -> bool {
@@ -208,6 +208,7 @@ impl Worker for LocalWorker {
     }
 
     async fn add_workspace(&self, upload: Upload, archive: ByteStream) -> Result<Workspace> {
+        self.provide_workspace(&upload.project, upload.base.as_ref()).await?;
         self.workspaces.clone().add(upload, archive).await
     }
 
@@ -219,8 +220,7 @@ impl Worker for LocalWorker {
         let old: Vec<_> = self.warm.lock().extract_if(.., |(warm, _)| !wanted.contains(warm)).collect();
         join_all(old.iter().map(|(_, pool)| pool.drain())).await;
         for warm in wanted.into_iter().filter(|warm| self.warm.lock().iter().all(|(kept, _)| kept != warm)) {
-            let (images, id) = (self.images.clone(), warm.image.clone());
-            match blocking(move || images.fitted(&id)).await.flatten() {
+            match self.fitted(&warm.image).await {
                 Ok(image) => {
                     let (factory, image) = (self.factory.clone(), Some(image.into()));
                     let pool =

@@ -37,6 +37,7 @@ impl ImageStore for LocalWorker {
     }
 
     async fn presets(&self, id: Digest) -> Result<Presets> {
+        let _hold = self.provide_image(Some(&id)).await?;
         self.with_images(move |images| images.settings(&id)).await
     }
 
@@ -51,6 +52,7 @@ impl ImageStore for LocalWorker {
     async fn make(&self, step: Step, making: Making, content: ByteStream) -> Result<Made> {
         let (content, context) = match &making.taken {
             Taken::FromContext { context, .. } => {
+                self.provide_workspace(&step.project, Some(context)).await?;
                 (reader(content), Some(self.workspaces.hold(&step.project, context)?))
             }
             _ => (reader(content), None),

@@ -20,6 +20,7 @@ mod startup;
 mod storage;
 mod traffic;
 mod transfer;
+mod travel;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -47,6 +48,7 @@ use crate::gpus::Gpus;
 use crate::guest::Guest;
 use crate::images::{Fitted, ImageSettings, Images};
 use crate::packages::PackageTools;
+use crate::parcel::Parcels;
 use crate::template::HostTemplate;
 use crate::workspace::{Layer, Workspaces};
 use crate::{Blueprint, GpuSettings, Offer, Startup, Warm, blocking, space};
@@ -69,6 +71,8 @@ pub struct Settings {
     pub images: ImageSettings,
     pub gpus: GpuSettings,
     pub allows_emulation: bool,
+    /// The cluster's storage, sealed.
+    pub depot: Option<stockade_depot::Depot>,
 }
 
 pub struct LocalWorker {
@@ -95,6 +99,7 @@ pub struct LocalWorker {
     /// Read while a sandbox starts, and written while the authority is replaced.
     trust_turn: RwLock<()>,
     overseer: OnceLock<Arc<dyn Overseer>>,
+    parcels: Option<Parcels>,
 }
 
 type Sandboxes = Mutex<HashMap<SandboxId, Arc<Sandbox>>>;
@@ -117,7 +122,8 @@ impl LocalWorker {
         let enforced = [able.limits_cpus, able.limits_memory, able.limits_disk, able.limits_pids];
         let limits = [Limit::Cpus, Limit::MemoryMib, Limit::DiskMib, Limit::Pids].into_iter().zip(enforced);
         let offer = Offer {
-            worker: "local".into(),
+            capacity: settings.max_running,
+            suits_a_cluster: able.ids == stockade_runtime::Ids::OwnRange && able.freezes,
 
             gpus: settings.gpus.devices.clone(),
             unenforced: limits.filter(|(_, enforced)| !enforced).map(|(limit, _)| limit).collect(),
@@ -158,6 +164,7 @@ impl LocalWorker {
             authority: Mutex::new(settings.authority.into()),
             trust_turn: RwLock::default(),
             overseer: OnceLock::new(),
+            parcels: settings.depot.map(|depot| Parcels { depot, runtime: factory.runtime.clone() }),
             factory,
         })
     }
@@ -218,8 +225,13 @@ impl LocalWorker {
     }
 
     async fn image(&self, blueprint: &Blueprint) -> Result<Option<Arc<Fitted>>> {
-        let (Some(id), images) = (blueprint.image.clone(), self.images.clone()) else { return Ok(None) };
-        blocking(move || images.fitted(&id)).await?.map(|fitted| Some(fitted.into()))
+        let Some(id) = &blueprint.image else { return Ok(None) };
+        self.fitted(id).await.map(|fitted| Some(fitted.into()))
+    }
+
+    async fn fitted(&self, id: &crate::Digest) -> Result<Fitted> {
+        let (_hold, images, id) = (self.provide_image(Some(id)).await?, self.images.clone(), id.clone());
+        blocking(move || images.fitted(&id)).await?
     }
 }
 

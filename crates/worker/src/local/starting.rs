@@ -21,6 +21,7 @@ impl LocalWorker {
             self.isolates.lock().insert(blueprint.id, isolate.into());
             return Ok(());
         }
+        self.provide_workspace(&blueprint.project, blueprint.workspace.as_ref()).await?;
         let workspace = self.layer(&blueprint)?;
         if let Some(layer) = workspace.as_ref().filter(|layer| layer.size_bytes >> 20 >= blueprint.limits.disk_mib) {
             let (size, disk) = (layer.size_bytes >> 20, blueprint.limits.disk_mib);

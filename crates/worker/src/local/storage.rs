@@ -23,7 +23,7 @@ pub struct Snapshot {
     pub is_there: RwLock<bool>,
 }
 
-fn gone() -> Error {
+pub fn gone() -> Error {
     Error::new(Code::SnapshotNotFound, "the snapshot's files are gone", "use one that `stockade snapshot ls` shows")
 }
 
@@ -32,7 +32,7 @@ impl LocalWorker {
         self.factory.data_dir.join("snapshots").join(id.as_str())
     }
 
-    async fn with_runtime<T: Send + 'static>(
+    pub(super) async fn with_runtime<T: Send + 'static>(
         &self,
         action: &str,
         work: impl FnOnce(&dyn Runtime) -> io::Result<T> + Send + 'static,

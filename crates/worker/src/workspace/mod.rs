@@ -15,6 +15,7 @@ use stockade_runtime::remove_tree;
 use tokio::sync::Semaphore;
 use unpack::Unpacker;
 
+use crate::parcel::Parcels;
 use crate::{ByteStream, Upload, blocking};
 
 const RECORD: &str = "workspace.json";
@@ -47,6 +48,8 @@ pub struct Workspaces {
     headroom: u64,
     held: Mutex<HashMap<PathBuf, Weak<PathBuf>>>,
     uploads: Mutex<HashMap<Name, Arc<Semaphore>>>,
+    /// Held while one is fetched, so that a burst of creates does it once.
+    fetching: tokio::sync::Mutex<()>,
 }
 
 /// A layer in use. It is not pruned while this exists.
@@ -70,7 +73,14 @@ impl Workspaces {
     pub fn open(dir: PathBuf, owner: Option<u32>, headroom: u64) -> io::Result<Self> {
         remove_tree(&dir.join(DRAFTS))?;
         fs::create_dir(dir.join(DRAFTS))?;
-        Ok(Self { dir, owner, headroom, held: Mutex::default(), uploads: Mutex::default() })
+        Ok(Self {
+            dir,
+            owner,
+            headroom,
+            held: Mutex::default(),
+            uploads: Mutex::default(),
+            fetching: Default::default(),
+        })
     }
 
     pub fn hold(&self, project: &Name, id: &WorkspaceId) -> Result<Layer> {
@@ -91,6 +101,32 @@ impl Workspaces {
         let shared = held.get(&dir).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(dir.clone()));
         held.insert(dir, Arc::downgrade(&shared));
         Ok(Layer { dir: shared, size_bytes: record.size_bytes })
+    }
+
+    /// Unless it is here, or the cluster's storage lacks it too.
+    pub async fn fetch(&self, parcels: &Parcels, project: &Name, id: &WorkspaceId) -> Result<()> {
+        let (folder, draft) =
+            (self.dir.join(project.as_str()), self.dir.join(DRAFTS).join(stockade_api::random_hex(8)?));
+        let _turn = if self.hold(project, id).is_ok() { return Ok(()) } else { self.fetching.lock().await };
+        if self.hold(project, id).is_ok() {
+            return Ok(());
+        }
+        crate::space::require(&self.dir, 0, self.headroom)?;
+        let (received, to) =
+            (parcels.receive_folder(&crate::object::workspace(project, id), &draft).await, folder.join(id.as_str()));
+        let keep = |from: PathBuf| {
+            // It has just been used, however old the upload is.
+            fs::File::open(from.join(RECORD))?.set_modified(SystemTime::now())?;
+            rustix::fs::syncfs(fs::File::open(&from)?)?;
+            fs::create_dir_all(folder).and_then(|()| fs::rename(from, to))
+        };
+        let finish = move || {
+            let kept = received
+                .and_then(|it| it.map_or(Ok(()), keep).map_err(|error| Error::data_io("store the workspace", &error)));
+            let _ = remove_tree(&draft);
+            kept
+        };
+        blocking(finish).await?
     }
 
     pub async fn add(self: Arc<Self>, upload: Upload, archive: ByteStream) -> Result<Workspace> {

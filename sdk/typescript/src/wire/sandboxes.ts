@@ -79,6 +79,16 @@ export interface SandboxInfo {
   budget_reached?: string;
   /** Its virtual machine is emulated, which is no security boundary. */
   emulated?: boolean;
+  /** In a cluster, the worker that has it. */
+  worker?: string;
+  recovered?: Recovery;
+}
+
+/** The last time that its worker was lost, and its files went back to a copy. */
+export interface Recovery {
+  lost_at: string;
+  saved_at: string;
+  snapshot: string | null;
 }
 
 export interface Snapshot {
@@ -97,6 +107,7 @@ export interface Volume {
   used_bytes: number | null;
   sandboxes: string[];
   created_at: string;
+  recovered?: Recovery;
 }
 
 /** A newer server may send other types too. */

@@ -49,7 +49,7 @@ from ._options import (
     Tier,
     VolumeMount,
 )
-from ._sandboxes import Expiring, Restored, SandboxInfo, SignedUrl, Snapshot, Volume
+from ._sandboxes import Expiring, Recovery, Restored, SandboxInfo, SignedUrl, Snapshot, Volume
 from ._templates import BuildLog, BuildStep, Pruned, PullProgress, Template, TemplateEvent
 from ._usage import (
     Budget,
@@ -111,6 +111,7 @@ __all__ = [
     "Quotas",
     "Raised",
     "Receipt",
+    "Recovery",
     "Restored",
     "Result",
     "Review",

@@ -10,6 +10,15 @@ from ._options import Limits, OnIdle, Tier, VolumeMount
 
 
 @dataclass(frozen=True, kw_only=True)
+class Recovery:
+    """The last time that its worker was lost, and its files went back to a copy."""
+
+    lost_at: datetime
+    saved_at: datetime
+    snapshot: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class SandboxInfo:
     id: str
     state: Literal["creating", "running", "paused", "stopped", "failed", "deleted"]
@@ -43,6 +52,9 @@ class SandboxInfo:
     """Which budget stopped it, in words."""
     emulated: bool = False
     """Its virtual machine is emulated, which is no security boundary."""
+    worker: str | None = None
+    """In a cluster, the worker that has it."""
+    recovered: Recovery | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +87,7 @@ class Volume:
     created_at: datetime
     size_mib: int | None = None
     used_bytes: int | None = None
+    recovered: Recovery | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
