@@ -11,7 +11,7 @@ FROM debian:trixie-slim
 # when they name no template.
 RUN apt-get update && apt-get install --yes --no-install-recommends \
       ca-certificates e2fsprogs xfsprogs \
-      curl git procps python3 python3-pip python3-venv sudo \
+      curl git procps python3 python3-pip python3-venv \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /source/target/release/stockade /usr/bin/stockade
 ENV STOCKADE_DATA_DIR=/var/lib/stockade/data

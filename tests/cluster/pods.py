@@ -18,6 +18,16 @@ from pathlib import Path
 from services import HOST, NETWORK, NOBODY, listens, run, until
 
 BINARY = os.environ["STOCKADE_TEST_BINARY"]
+# As under a kubelet: the pod's own sysfs is read-only beneath a writable mount, and a small request
+# for memory puts the container first in line when the node runs out.
+SET_UP = """
+mount --rbind /sys/fs/cgroup /mnt
+mount -t sysfs -o ro sysfs /sys
+mount -o remount,bind,rw /sys
+mount --no-mtab --move /mnt /sys/fs/cgroup
+echo 900 >/proc/self/oom_score_adj
+exec "$@"
+"""
 
 
 class Pod:
@@ -104,7 +114,7 @@ class Pod:
         """As process 1, so that all of the container ends with it."""
         container = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
         with (self.folder / "log").open("a") as log:
-            command = [*self.enter, *container, *self.command]
+            command = [*self.enter, *container, "sh", "-ec", SET_UP, "sh", *self.command]
             self.process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log, cwd="/")
         return self
 

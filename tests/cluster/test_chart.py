@@ -3,6 +3,7 @@
 import http.client
 import json
 import ssl
+from pathlib import Path
 
 import pytest
 from services import certificate
@@ -56,6 +57,15 @@ def test_a_gateway_meets_the_restricted_standard_and_has_no_secret_but_its_certi
         copy = {"metadata": {"name": pod.role}, "spec": pod.object["spec"]}
         assert cluster.kubernetes.call("POST", "/api/v1/namespaces/strict/pods", copy)[0] == status
     assert "given" not in json.dumps(gateway.object["spec"])
+
+
+def test_a_worker_outlasts_its_sandboxes_and_can_limit_their_disks(cluster, api):
+    sandbox = api.create()
+    pod = next(it for it in cluster.of("worker") if it.worker == sandbox["worker"])
+    own = int(Path(f"/proc/{pod.pid}/oom_score_adj").read_text())
+    assert own < int(api.sh(sandbox["id"], "cat /proc/self/oom_score_adj"))
+    assert "filling the host's disk" not in pod.log()
+    api("DELETE", f"/sandboxes/{sandbox['id']}")
 
 
 def test_a_worker_takes_only_members_and_only_workers_without_a_key(cluster, api, tmp_path):

@@ -17,7 +17,9 @@ pub use nest::{Boundary, Kernel, KernelFiles, install, memory};
 pub use stockade_jail::cgroup::{Caps, Counters};
 pub use stockade_jail::network::{GATEWAY, Sockets};
 pub use stockade_jail::{Additions, Overlay, Protected, Top, View, Visited, Volume};
-pub use stockade_jail::{SPAWNER_ARGUMENT, keep_freed_memory, leave_caller, remove_tree, spawner_main, tree_stream};
+pub use stockade_jail::{
+    SPAWNER_ARGUMENT, keep_freed_memory, leave_caller, remove_tree, settle_in_pod, spawner_main, tree_stream,
+};
 pub use tunnel::Tunnel;
 
 /// The [`Overlay`] that holds a sandbox's workspace.

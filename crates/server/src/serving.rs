@@ -111,6 +111,8 @@ async fn serve_alone(config: &Config, options: &Options, mut endings: Endings, m
 
 async fn serve_worker(config: &Config, options: &Options, mut endings: Endings) -> Result<()> {
     let (settings, data_dir) = (cluster::settings(config)?, DataDir::claim(&options.data_dir, Tenant::Worker)?);
+    stockade_worker::settle_in_pod()
+        .map_err(|error| Error::invalid(error.to_string(), "run a worker as root, in a privileged container"))?;
     let joining = Joining::begin(config, || keys::Keys::new(data_dir.path(), config).sealing()).await?;
     let issuer = assembly::issuer(config, Arc::new(joining.port.clone().into()));
     let (control, outgoing) = assembly::start_control(data_dir.path(), config, options, issuer, Some(&joining)).await?;

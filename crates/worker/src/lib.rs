@@ -49,7 +49,7 @@ pub use stockade_isolate::{ENGINE_ARGUMENT, install as install_isolate};
 use stockade_policy::{Grant, Sources};
 pub use stockade_runtime::{
     Boundary, Check, Kernel, KernelFiles, SPAWNER_ARGUMENT, Verdict, diagnose, install as install_tier,
-    keep_freed_memory, leave_caller, mend,
+    keep_freed_memory, leave_caller, mend, settle_in_pod,
 };
 pub use stockade_wire::{Program, START_CONTEXT, Usage, files};
 use tokio::io::{AsyncRead, AsyncWrite};

@@ -21,7 +21,7 @@ pub fn discover() -> io::Result<Cgroup> {
     Ok(Cgroup { unified: false, folders: v1.into_iter().filter(|(_, folder)| is_writable(folder)).collect() })
 }
 
-pub(super) fn own_unified() -> io::Result<PathBuf> {
+pub(crate) fn own_unified() -> io::Result<PathBuf> {
     let (mounts, memberships) = read_tables()?;
     locate(&mounts, &memberships, None).ok_or_else(|| io::Error::other("no cgroup filesystem is mounted"))
 }

@@ -14,6 +14,7 @@ use std::{fs, io};
 
 pub use counters::Counters;
 pub use discovery::discover;
+pub(crate) use discovery::own_unified;
 use serde::{Deserialize, Serialize};
 
 use crate::Context;
