@@ -16,11 +16,16 @@ IDLE_S = 20
 
 
 def cpu_ms(pid):
-    """With its children's, such as a database's backends."""
-    threads = list(Path(f"/proc/{pid}/task").iterdir())
-    children = [child for it in threads for child in (it / "children").read_text().split()]
-    own = sum(int((it / "schedstat").read_text().split()[0]) for it in threads) / 1e6
-    return own + sum(map(cpu_ms, children))
+    """With its children's, such as a database's backends, whether they run or have ended."""
+    try:
+        threads = list(Path(f"/proc/{pid}/task").iterdir())
+        children = [child for it in threads for child in (it / "children").read_text().split()]
+        own = sum(int((it / "schedstat").read_text().split()[0]) for it in threads) / 1e6
+        ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[13:15]
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    ended = sum(map(int, ticks)) * 1000 / os.sysconf("SC_CLK_TCK")
+    return own + ended + sum(map(cpu_ms, children))
 
 
 def costs(cluster):
@@ -28,6 +33,8 @@ def costs(cluster):
 
     def reading():
         log = float(database.query("SELECT pg_current_wal_lsn() - '0/0'")[0])
+        # That query's backend is ending.
+        time.sleep(0.2)
         return cpu_ms(database.process.pid), cpu_ms(cluster.of("gateway")[0].pid), log / 1024
 
     def measure(name, count, work):
