@@ -8,7 +8,7 @@ use crate::need;
 #[test]
 fn each_is_built_on_first_use_and_has_what_it_promises() {
     let debian = std::env::var("STOCKADE_TEST_DEBIAN").unwrap_or_default();
-    need!(is_root() && !debian.is_empty(), "scripts/test makes the Debian root, as root");
+    need!(is_root() && !debian.is_empty(), "it takes minutes, so it needs STOCKADE_TEST_LONG=1 and root");
     in_own_namespaces(|| {
         let (stockade, site) = Site::with_server("");
         stockade.on_host(&format!("ln -s '{debian}' debian; echo '<body style=\"background: #0f0\">' > green.html"));
@@ -30,10 +30,6 @@ fn each_is_built_on_first_use_and_has_what_it_promises() {
         assert_eq!(site.lines().iter().filter(|line| line.contains("/sudo_")).count(), 1);
         assert_eq!(run("base", script), "user /home/user root\nhello\nhello\n\n");
 
-        need!(
-            std::env::var_os("STOCKADE_TEST_LONG").is_some(),
-            "all but `base`, which take minutes; set STOCKADE_TEST_LONG=1"
-        );
         let id = stockade.create(&["--template", "code-interpreter-v1"]);
         let code = "import pandas as pd, matplotlib.pyplot as plt\npd.DataFrame({'a': [1, 2]}).to_excel('t.xlsx')\n\
             table = pd.read_excel('t.xlsx'); table.plot(); plt.show()\nint(table.a.sum())";
