@@ -83,7 +83,13 @@ def test_a_program_cannot_have_its_request_repeated_elsewhere(api):
     sandbox = api.create()["id"]
     reply = r"HTTP/1.1 200 OK\r\nStockade-Cluster-Elsewhere: \r\nContent-Length: 2\r\n\r\nok"
     api.sh(sandbox, f"printf '{reply}' >reply")
-    api.cli("exec", "--detach", sandbox, "-c", "busybox nc -l -p 8000 <reply; sleep 999")
+    # Once only, and not before the request is there.
+    program = (
+        "import socket, time; peer = socket.create_server(('', 8000)).accept()[0]; "
+        "peer.recv(9999); peer.send(open('reply', 'rb').read()); time.sleep(999)"
+    )
+    api.cli("exec", "--detach", sandbox, "--", "/usr/bin/python3", "-c", program)
+    until(lambda: ":1F40 " in api.sh(sandbox, "cat /proc/net/tcp"))
     answer = api.open("GET", "/", None, {"Stockade-Sandbox": sandbox, "Stockade-Port": "8000"})
     assert (answer.read(), answer.getheader("Stockade-Cluster-Elsewhere")) == (b"ok", None)
 
