@@ -48,7 +48,8 @@ fn odd_tables_of_users_hold_up_only_the_command() {
 
     assert_eq!(as_root("cd /etc; sed -i '/^[0-9]/d' passwd; rm group; mkfifo group"), 0);
     // It waits for a writer until its timeout, which could not end a keeper that waited.
-    let waiting = json!({ "command": "true", "timeout_s": 0.3 }).to_string();
-    let reply = stockade.request("POST", &format!("/sandboxes/{id}/exec"), &waiting);
-    assert!(reply.error(500, "internal").contains("killed before it could start"));
+    for timeout_s in [0.001, 0.3] {
+        let result = stockade.exec(&id, json!({ "command": "true", "timeout_s": timeout_s }));
+        assert_eq!([&result["exit_code"], &result["timed_out"]], [&json!(124), &json!(true)], "{result}");
+    }
 }

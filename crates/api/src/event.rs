@@ -13,7 +13,7 @@ pub enum ExecEvent {
     Started {
         sandbox: SandboxId,
         process: ProcessId,
-        /// As seen inside the sandbox.
+        /// As seen inside the sandbox; 0 if it was killed before its program began.
         pid: i32,
     },
     Stdout(Piece),

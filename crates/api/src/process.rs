@@ -18,7 +18,7 @@ pub struct Process {
     pub process: ProcessId,
     pub sandbox: SandboxId,
     pub state: ProcessState,
-    /// As seen inside the sandbox.
+    /// As seen inside the sandbox; 0 if it was killed before its program began.
     pub pid: i32,
     /// Its first 200 characters.
     pub command: String,

@@ -113,7 +113,7 @@ impl Process {
         Self { command: Some(status), started: Some(started), output, end: Some(Event::Exited(end)), ..Self::default() }
     }
 
-    /// Only a command that did start has one.
+    /// Only a command that did start, or was killed first, has one.
     pub fn status(&self) -> Option<Status> {
         let exit = match self.end {
             Some(Event::Exited(exit)) => Some(exit),
@@ -121,7 +121,7 @@ impl Process {
             None => None,
         };
         Some(Status {
-            pid: self.pid()?,
+            pid: self.pid().or(exit.map(|_| 0))?,
             output: offsets(self.output.end()),
             exit,
             busy: self.call.is_some(),
@@ -130,7 +130,7 @@ impl Process {
     }
 
     pub fn pid(&self) -> Option<i32> {
-        if let Some(Event::Started { pid, .. }) = self.started { Some(pid) } else { None }
+        if let Some(Event::Started { pid: pid @ 1.., .. }) = self.started { Some(pid) } else { None }
     }
 
     pub fn running(&self) -> Result<(), Failure> {
@@ -244,6 +244,10 @@ impl Process {
                 self.output.push(which, bytes);
                 left = if bytes.is_empty() { 0 } else { left - bytes.len() as u64 };
             }
+        }
+        // It was killed before its program began, as by a short timeout, and so has no pid.
+        if matches!(end, Event::Exited(_)) {
+            self.started.get_or_insert(Event::Started { pid: 0, size: None });
         }
         (self.end, self.stdin, self.reports, self.reusable) = (Some(end), None, None, None);
         (self.deadline, self.close_again_at, self.ending, self.call) = (None, None, None, None);
