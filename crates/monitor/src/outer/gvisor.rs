@@ -107,11 +107,7 @@ impl Machine for Runsc {
         };
         runsc.args(["--bundle", BUNDLE, NAME]).stdin(self.trunk.0.try_clone()?).stdout(self.trunk.1.try_clone()?);
         // SAFETY: these only make system calls.
-        unsafe {
-            runsc.pre_exec(enter_own_network);
-            #[cfg(target_arch = "x86_64")]
-            runsc.pre_exec(super::cpuid::leave_untrapped);
-        }
+        unsafe { runsc.pre_exec(enter_own_network).pre_exec(super::shortcuts::take) };
         Watched::start(runsc).map(|it| self.running = Some(it))
     }
 

@@ -1,11 +1,10 @@
 //! Process 1 of the jail. It holds the sockets of the way out, as an agent does, and answers the server.
 
-#[cfg(target_arch = "x86_64")]
-mod cpuid;
 mod gvisor;
 mod process;
 mod qemu;
 mod relay;
+mod shortcuts;
 
 use std::io::{self, Read, Write};
 use std::os::fd::FromRawFd;
