@@ -269,7 +269,7 @@ impl Control {
     ) -> Result<std::result::Result<SandboxRecord, Insertion>> {
         let held = self.locks.hold(&new.id).await;
         let mut operation = creation(caller, "create", new)?;
-        match self.store.insert_sandbox(new.clone(), replay, self.declare(&mut operation).await?, None).await? {
+        match self.store.insert_sandbox(new.clone(), replay, self.declare(&mut operation).await?).await? {
             Insertion::New => {}
             other => return Ok(Err(other)),
         }

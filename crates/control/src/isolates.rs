@@ -1,10 +1,10 @@
 //! An isolate is a sandbox like any other, for one call. This has how one is chosen, and how it ends.
 
 use stockade_api::{Code, CreateSandbox, Error, ExecRequest, Limit, Limits, Result, SandboxId, State, Tier};
-use stockade_store::{Change, Ending, SandboxRecord};
+use stockade_store::{Ending, SandboxRecord};
 
 use crate::create::{creation, policy_of};
-use crate::lifecycle::{blueprint, to};
+use crate::lifecycle::blueprint;
 use crate::operation::Operation;
 use crate::{Caller, Control};
 
@@ -65,11 +65,11 @@ impl Control {
         }
         let record = async {
             let mut operation = creation(caller, "create", new)?;
-            let (intent, next) = (self.declare(&mut operation).await?, Some(self.declare(call).await?));
-            let running = Change { ending: Some(operation.ending("ok")), next, ..to(State::Running, new) };
-            self.store.insert_sandbox(new.clone(), None, intent, Some(running)).await?;
+            let (intent, next) = (self.declare(&mut operation).await?, self.declare(call).await?);
+            let running = SandboxRecord { state: State::Running, ..new.clone() };
+            self.store.record_creation(running.clone(), intent, operation.ending("ok"), next).await?;
             self.observe(&operation, "ok");
-            Ok(Some(SandboxRecord { state: State::Running, generation: new.generation + 1, ..new.clone() }))
+            Ok(Some(running))
         };
         match record.await {
             Err(error) => self.worker.delete(&new.id).await.and(Err(error)),
@@ -96,18 +96,15 @@ impl Control {
     /// Nothing of it could outlast the server, so one write does for all the steps. Says whether it was still there.
     async fn delete_isolate(&self, caller: &Caller, id: &SandboxId, call: Ending) -> Result<bool> {
         let _held = self.locks.hold(id).await;
-        let record = self.store.sandbox(id.clone()).await?.filter(|it| it.state != State::Deleted);
-        let Some(record) = record else { return Ok(false) };
         let mut operation = Operation::new(caller, "delete", "")?.on(id);
-        let (intent, reading) = (self.declare(&mut operation).await?, self.last_reading(&record, State::Deleted).await);
+        let (intent, reading) = (self.declare(&mut operation).await?, self.reading(id).await);
         self.approvals.withdraw_all(id);
         self.worker.delete(id).await?;
-        let change = Change { reading, ending: Some(operation.ending("ok")), ..to(State::Deleted, &record) };
-        if !self.store.record_deletion(record, call, intent, change).await? {
-            return Err(Error::internal(format_args!("sandbox {id} was changed by another server")));
+        let was_there = self.store.record_deletion(id.clone(), call, intent, reading, operation.ending("ok")).await?;
+        if was_there {
+            self.observe(&operation, "ok");
         }
-        self.observe(&operation, "ok");
-        Ok(true)
+        Ok(was_there)
     }
 }
 

@@ -155,7 +155,7 @@ impl Control {
         self.reading(&record.id).await
     }
 
-    async fn reading(&self, id: &SandboxId) -> Option<Reading> {
+    pub(crate) async fn reading(&self, id: &SandboxId) -> Option<Reading> {
         let (at, read) = (now(), self.worker.last_reading(id).await?);
         Some(Reading { at, cpu_ns: read.cpu_ns, memory_bytes: read.memory_bytes })
     }

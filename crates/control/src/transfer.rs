@@ -115,7 +115,7 @@ impl Control {
             let held = control.locks.hold(&new.id).await;
             let mut operation = creation(&caller, "import", &new)?;
             let Insertion::New =
-                control.store.insert_sandbox(new.clone(), None, control.declare(&mut operation).await?, None).await?
+                control.store.insert_sandbox(new.clone(), None, control.declare(&mut operation).await?).await?
             else {
                 return Err(name_taken(&new));
             };

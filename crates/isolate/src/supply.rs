@@ -1,6 +1,8 @@
 //! The server's side: keeps a few unused isolates of each language that has been asked for.
 
+use std::collections::VecDeque;
 use std::io;
+use std::os::unix::net;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +31,7 @@ struct Supply {
     original: AsyncFd<Original>,
     /// They wait in its socket.
     ordered: usize,
+    ready: VecDeque<(Copy, Line)>,
 }
 
 /// To one isolate.
@@ -51,7 +54,7 @@ impl Engines {
         let original = Original::start(&[ENGINE_ARGUMENT, language.as_str()], &self.folder)?;
         // SAFETY: it owns its descriptor, and never replaces it.
         let original = unsafe { AsyncFd::register_with_interest(original, Interest::READABLE) }?;
-        let taken = supply.insert(Supply { original, ordered: 0 }).take().await;
+        let taken = supply.insert(Supply { original, ordered: 0, ready: VecDeque::new() }).take().await;
         // The next call tries again, perhaps after a new installation.
         taken.inspect_err(|_| *supply = None)
     }
@@ -61,7 +64,7 @@ impl Engines {
         let engines = self.clone();
         tokio::spawn(async move {
             tokio::time::sleep(COURTESY).await;
-            engines.supply(language).lock().await.as_mut().map(|supply| supply.order(SPARES))
+            engines.supply(language).lock().await.as_mut().map(Supply::restock)
         });
     }
 
@@ -79,16 +82,37 @@ impl Supply {
         Ok(())
     }
 
+    /// Those that have arrived are taken in now, so that a call has only to write to one.
+    fn restock(&mut self) -> io::Result<()> {
+        while self.ordered > 0 {
+            match self.original.try_io(Interest::READABLE, Original::collect) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+                collected => self.take_in(collected).map(|spare| self.ready.push_back(spare))?,
+            }
+        }
+        self.order(SPARES.saturating_sub(self.ready.len()))
+    }
+
+    fn take_in(&mut self, collected: io::Result<(Copy, net::UnixStream)>) -> io::Result<(Copy, Line)> {
+        self.ordered -= 1;
+        let (copy, socket) = collected?;
+        socket.set_nonblocking(true)?;
+        Ok((copy, Line(BufReader::with_capacity(BUFFER, UnixStream::from_std(socket)?))))
+    }
+
     async fn take(&mut self) -> io::Result<(Copy, Line)> {
         // The kernel may have killed a spare for its memory.
         for _ in 0..=SPARES {
-            self.order(1)?;
-            let collected = self.original.async_io(Interest::READABLE, Original::collect).await;
-            self.ordered -= 1;
-            let (copy, socket) = collected?;
+            let (copy, line) = match self.ready.pop_front() {
+                Some(spare) => spare,
+                None => {
+                    self.order(1)?;
+                    let collected = self.original.async_io(Interest::READABLE, Original::collect).await;
+                    self.take_in(collected)?
+                }
+            };
             if !copy.has_ended() {
-                socket.set_nonblocking(true)?;
-                return Ok((copy, Line(BufReader::with_capacity(BUFFER, UnixStream::from_std(socket)?))));
+                return Ok((copy, line));
             }
         }
         Err(io::ErrorKind::BrokenPipe.into())

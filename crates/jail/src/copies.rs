@@ -2,8 +2,10 @@
 //!
 //! The original never reads anything that a copy has touched, so each copy begins the same.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -38,6 +40,12 @@ pub struct Original {
 pub struct Copy {
     pid: i32,
     process: Process,
+    /// Opened ahead of its call, if it could be.
+    status: Option<File>,
+}
+
+fn open_status(pid: i32) -> Option<File> {
+    File::open(format!("/proc/{pid}/status")).ok()
 }
 
 impl Original {
@@ -60,7 +68,7 @@ impl Original {
         let (made, fds) = self.channel.receive::<Made>()?.ok_or(io::ErrorKind::BrokenPipe)?;
         let pid = made.map_err(io::Error::other)?;
         let [pidfd, socket] = <[OwnedFd; 2]>::try_from(fds).map_err(|_| io::ErrorKind::InvalidData)?;
-        Ok((Copy { pid, process: Process(pidfd) }, socket.into()))
+        Ok((Copy { pid, process: Process(pidfd), status: open_status(pid) }, socket.into()))
     }
 }
 
@@ -91,9 +99,11 @@ impl Copy {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: `time` outlives the call. The clock is a process's, numbered as `clock_getcpuclockid` does.
         check(unsafe { libc::clock_gettime((!self.pid << 3) | 2, &mut time) }).ok()?;
-        let mut status = String::with_capacity(4096);
-        io::Read::read_to_string(&mut std::fs::File::open(format!("/proc/{}/status", self.pid)).ok()?, &mut status)
-            .ok()?;
+        // Most of the room is for the user's groups.
+        let mut status = [0; 16 << 10];
+        let mut read = |file: &File| file.read_at(&mut status, 0).ok();
+        let length = self.status.as_ref().and_then(&mut read).or_else(|| read(&open_status(self.pid)?))?;
+        let status = String::from_utf8_lossy(&status[..length]);
         let bytes = |key| {
             let kib = status.lines().find_map(|line| line.strip_prefix(key))?.trim().strip_suffix(" kB")?;
             Some(kib.parse::<u64>().ok()? << 10)

@@ -11,7 +11,6 @@ use crate::sql::{
 };
 use crate::{Ending, Intent, NO_WORKER, Reading, Store, StoredCopy, accounts, budgets, metering, now, quotas, volumes};
 
-const FORGET: &str = "DELETE FROM sandboxes WHERE id = $1 AND state = 'deleted'";
 /// It is asked several times a second. For a plain `UNION`, SQLite would go through all rows in the order of their ids.
 const DUE: &str = "SELECT id FROM sandboxes WHERE ends_at <= $1 AND worker = $2
     UNION ALL SELECT id FROM sandboxes WHERE lapses_at <= $1 AND worker = $2
@@ -277,15 +276,58 @@ pub(crate) fn change_state(
     next.iter().try_for_each(|intent| intent.insert(transaction, None)).map(|()| Some(new))
 }
 
+/// The caller holds the project's lock.
+fn insert(
+    transaction: &Transaction,
+    new: &SandboxRecord,
+    settings: &str,
+    replay: Option<&Replay>,
+    intent: &Intent,
+) -> Result<()> {
+    let (project, name) = (new.project.as_str(), new.name.as_ref().map(Name::as_str));
+    let (key, hash) = replay.map(|it| (it.key.as_str(), it.request_hash.as_str())).unzip();
+    let [memory, disk, pids] = [new.limits.memory_mib, new.limits.disk_mib, new.limits.pids].map(signed);
+    execute(
+        transaction,
+        "INSERT INTO sandboxes (id, project, name, state, worker, generation, cpus, memory_mib, disk_mib, pids,
+                 idle_ms, settings, idempotency_key, request_hash, created_at, idle_at, ends_at)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)",
+        params![
+            new.id.as_str(),
+            project,
+            name,
+            new.state.as_str(),
+            new.worker,
+            new.generation,
+            new.limits.cpus,
+            memory,
+            disk,
+            pids,
+            new.idle_ms,
+            settings,
+            key,
+            hash,
+            new.created_at,
+            new.idle_at,
+            new.ends_at
+        ],
+    )?;
+    volumes::add_mounts(transaction, new)?;
+    prefetch(transaction, quotas::OF_PROJECT, [project])?;
+    budgets::prefetch_over(transaction, &new.into())?;
+    accounts::open(transaction, new)?;
+    quotas::enforce(transaction, &new.project)?;
+    budgets::enforce_sandboxes(transaction, &new.into(), 0)?;
+    intent.insert(transaction, Some(&new.id))
+}
+
 impl Store {
-    /// Adds a sandbox with the intent to create it, unless that would repeat one or pass a quota. `then` is its first
-    /// change, if that can follow at once.
+    /// Adds a sandbox with the intent to create it, unless that would repeat one or pass a quota.
     pub async fn insert_sandbox(
         &self,
         new: SandboxRecord,
         replay: Option<Replay>,
         intent: Intent,
-        then: Option<Change>,
     ) -> Result<Insertion> {
         let settings = serde_json::to_string(&new.settings).map_err(Error::internal)?;
         self.write(move |transaction| {
@@ -307,41 +349,25 @@ impl Store {
             if let Some(old) = name.map(|name| by_name(transaction, &new.project, name)).transpose()?.flatten() {
                 return Ok(Insertion::NameTaken(old));
             }
-            let [memory, disk, pids] = [new.limits.memory_mib, new.limits.disk_mib, new.limits.pids].map(signed);
-            execute(
-                transaction,
-                "INSERT INTO sandboxes (id, project, name, state, worker, generation, cpus, memory_mib, disk_mib, pids,
-                 idle_ms, settings, idempotency_key, request_hash, created_at, idle_at, ends_at)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)",
-                params![
-                    new.id.as_str(),
-                    project,
-                    name,
-                    new.state.as_str(),
-                    new.worker,
-                    new.generation,
-                    new.limits.cpus,
-                    memory,
-                    disk,
-                    pids,
-                    new.idle_ms,
-                    settings,
-                    key,
-                    hash,
-                    new.created_at,
-                    new.idle_at,
-                    new.ends_at
-                ],
-            )?;
-            volumes::add_mounts(transaction, &new)?;
-            prefetch(transaction, quotas::OF_PROJECT, [project])?;
-            budgets::prefetch_over(transaction, &(&new).into())?;
-            accounts::open(transaction, &new)?;
-            quotas::enforce(transaction, &new.project)?;
-            budgets::enforce_sandboxes(transaction, &(&new).into(), 0)?;
-            intent.insert(transaction, Some(&new.id))?;
-            then.iter().try_for_each(|change| change_state(transaction, &new, change).map(drop))?;
-            Ok(Insertion::New)
+            insert(transaction, &new, &settings, replay.as_ref(), &intent).map(|()| Insertion::New)
+        })
+        .await
+    }
+
+    /// A whole creation, with its `intent` and `ending`, for a sandbox that has no name and runs already. `next` is of the
+    /// operation that follows.
+    pub async fn record_creation(
+        &self,
+        new: SandboxRecord,
+        intent: Intent,
+        ending: Ending,
+        next: Intent,
+    ) -> Result<()> {
+        let settings = to_json(&new.settings)?;
+        self.write(move |transaction| {
+            lock_project(transaction, &new.project)?;
+            insert(transaction, &new, &settings, None, &intent)?;
+            ending.record(transaction).and_then(|()| next.insert(transaction, None))
         })
         .await
     }
@@ -351,24 +377,26 @@ impl Store {
         self.write(move |transaction| change_state(transaction, &old, &change)).await
     }
 
-    /// A whole deletion, for a sandbox of which nothing is left: the end of its `last` operation, then its intent, its
-    /// `change`, and forgetting it. Says whether `old` was up to date; if not, nothing is written.
+    /// A whole deletion, for a sandbox of which nothing is left: the end of its `last` operation, and then the `intent` and
+    /// `ending` of this one. Says whether it was this worker's and not deleted; if not, nothing is written.
     pub async fn record_deletion(
         &self,
-        old: SandboxRecord,
+        id: SandboxId,
         last: Ending,
         intent: Intent,
-        change: Change,
+        reading: Option<Reading>,
+        ending: Ending,
     ) -> Result<bool> {
+        let sql = "DELETE FROM sandboxes WHERE id = $1 AND worker = $2 AND state <> 'deleted'";
         self.write(move |transaction| {
-            lock_project(transaction, &old.project)?;
-            if by_id(transaction, &old.id)?.is_none_or(|it| it.generation != old.generation) {
+            lock_project(transaction, &intent.project)?;
+            if changed(transaction, sql, [id.as_str(), transaction.worker()])? == 0 {
                 return Ok(false);
             }
             last.record(transaction)?;
             intent.insert(transaction, None)?;
-            change_state(transaction, &old, &change)?;
-            Ok(changed(transaction, FORGET, [old.id.as_str()])? == 1)
+            metering::enter_state(transaction, &id, State::Deleted, reading)?;
+            ending.record(transaction).map(|()| true)
         })
         .await
     }
@@ -388,7 +416,8 @@ impl Store {
 
     /// Forgets a deleted sandbox, of which nothing is left.
     pub async fn remove_sandbox(&self, id: SandboxId) -> Result<()> {
-        self.write(move |transaction| execute(transaction, FORGET, [id.as_str()])).await
+        let sql = "DELETE FROM sandboxes WHERE id = $1 AND state = 'deleted'";
+        self.write(move |transaction| execute(transaction, sql, [id.as_str()])).await
     }
 
     /// Finds a sandbox in the intent's project, records the intent against it, and starts its idle time again. Nothing is

@@ -73,5 +73,5 @@ pub async fn add(store: &Store, id: &str, name: Option<&str>) -> Result<SandboxR
         copy: None,
         is_stored: false,
     };
-    store.insert_sandbox(record.clone(), None, intent(), None).await.map(|_| record)
+    store.insert_sandbox(record.clone(), None, intent()).await.map(|_| record)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use stockade_api::{Code, Error, ExecEvent, Language, Limits, Outcome, Piece, Result, SandboxId};
 use stockade_isolate::{Call, Copy, Engines, Line, Order, Report};
@@ -75,12 +75,16 @@ impl Isolate {
         self.state.lock().running = Some(copy);
         let started = ExecEvent::Started { sandbox: self.id.clone(), process: cell.process.clone(), pid: 1 };
         let (sender, mut events) = mpsc::channel(16);
-        tokio::spawn(async move {
+        let mut call = Box::pin(async move {
             let ending = self.run(line, cell, output_bytes, &sender).await;
             for event in ending.map_or_else(|error| vec![Err(error)], |last| last.into_iter().map(Ok).collect()) {
                 let _ = sender.send(event).await;
             }
         });
+        // The code is sent from here, so that it does not wait for another thread to wake.
+        if (&mut call).now_or_never().is_none() {
+            tokio::spawn(call);
+        }
         Ok(stream::iter([Ok(started)]).chain(stream::poll_fn(move |context| events.poll_recv(context))).boxed())
     }
 
