@@ -1,10 +1,14 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stockade_api::{ApiKey, Error, Result};
 use stockade_server::{Domain, Options, Pin, Role, leave_caller, serve};
 
 use crate::{connect, print};
+
+/// Each sandbox takes seven.
+const EXPECTED_DESCRIPTORS: u64 = 8192;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -91,6 +95,7 @@ impl Args {
             allow_emulation,
             on_demand,
         };
+        make_room_for_descriptors();
         let mut threads = tokio::runtime::Builder::new_multi_thread();
         // A build's step is a run inside a create, which in a debug build needs more than the usual 2 MiB.
         threads.thread_stack_size(8 << 20);
@@ -100,4 +105,12 @@ impl Args {
         }
         served
     }
+}
+
+/// Once there are threads, the kernel takes ten milliseconds each time that it doubles the table. It never shrinks.
+fn make_room_for_descriptors() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    let highest = EXPECTED_DESCRIPTORS.min(most.unwrap_or(u64::MAX)).saturating_sub(1);
+    let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), highest as i32);
 }

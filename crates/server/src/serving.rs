@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stockade_api::{Error, Result};
 use stockade_cluster::Identity;
 use stockade_control::Control;
@@ -53,9 +52,6 @@ impl Endings {
 pub async fn serve(options: Options) -> Result<()> {
     let config = Config::load(options.config.as_deref(), &options.data_dir)?;
     start_logging(&config);
-    // Each sandbox takes seven descriptors.
-    let files = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files });
     let listen_for = |kind| signal(kind).map_err(Error::internal);
     let endings = Endings([listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?]);
     let give_way = listen_for(SignalKind::user_defined1())?;
