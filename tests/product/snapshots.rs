@@ -155,6 +155,29 @@ fn forks_share_their_parents_blocks_on_ext4_and_give_them_back() {
     });
 }
 
+/// Breaks the disk up again, and goes on rewriting the same blocks past every cache, so that it is mended meanwhile. Each must
+/// hold what was last written to it. In the end all is as before.
+const REWRITER: &str = r#"
+import glob, mmap, os, time
+block, last = mmap.mmap(-1, 4096), {}
+def swap(name, new):
+    file = os.open(name, os.O_RDWR | os.O_DIRECT)
+    os.preadv(file, [block], 0)
+    old, block[:8] = block[:8], new
+    assert last.get(name, old) == old, name
+    os.pwritev(file, [block], 0)
+    os.close(file)
+    last[name] = new
+    return old
+first = {name: swap(name, bytes(8)) for name in glob.glob("x*")}
+end = time.monotonic() + 3
+while time.monotonic() < end:
+    for name in list(first)[::50]:
+        swap(name, os.urandom(8))
+for name, old in first.items():
+    swap(name, old)
+"#;
+
 #[test]
 fn a_parent_that_is_in_pieces_is_mended_beside_its_writes_and_loses_nothing() {
     need!(is_root(), "only root has disk images");
@@ -184,6 +207,7 @@ fn a_parent_that_is_in_pieces_is_mended_beside_its_writes_and_loses_nothing() {
         wait_for("the disk is mended", || (2..500).contains(&pieces()));
         assert_eq!(stockade.stdout(&fork, sum), before);
         let late = stockade.ok(&["fork", &parent]).trim().to_owned();
+        stockade.stdout(&parent, &format!("python3 -c '{REWRITER}'"));
         for id in [&parent, &late] {
             stockade.ok(&["stop", id]);
             assert_eq!(stockade.stdout(id, &format!("seq 150 | cmp - log && {sum}")), after);

@@ -127,7 +127,7 @@ pub trait Disks: Send + Sync {
     /// A copy takes time for each. It is 0 where nothing can be done about that.
     fn disk_pieces(&self, dir: &Path) -> io::Result<u32>;
 
-    /// Makes them fewer in the first part from `at` on that needs it, while writes wait. Gives where to go on.
+    /// Makes them fewer in the first part from `at` on that needs it, beside any writes. Gives where to go on.
     fn join_disk_pieces(&self, dir: &Path, at: u64) -> io::Result<Option<u64>>;
 
     fn create_volume(&self, dir: &Path, mib: u64) -> io::Result<()>;

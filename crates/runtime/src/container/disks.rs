@@ -95,7 +95,7 @@ impl Disks for Container {
     }
 
     fn join_disk_pieces(&self, dir: &Path, at: u64) -> io::Result<Option<u64>> {
-        self.mounted(dir)?.map_or(Ok(None), |disk| disk.join_pieces(at))
+        self.stored(dir)?.map_or(Ok(None), |image| image.join_pieces(at))
     }
 
     fn create_volume(&self, dir: &Path, mib: u64) -> io::Result<()> {

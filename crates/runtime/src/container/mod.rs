@@ -220,7 +220,10 @@ impl Container {
             record.map(|record| (record.cgroup, record.volumes, record.fingerprint)).unwrap_or_default();
         let mut disks = Vec::from_iter(self.mounted(dir).ok().flatten());
         // The last server may have ended during a snapshot.
-        if disks.first().map(Disk::thaw).is_some() {
+        if let Some(disk) = disks.first() {
+            if let Err(error) = disk.thaw().or_else(|_| disk.thaw()) {
+                tracing::warn!(%error, dir = %dir.display(), "a sandbox's disk may still be frozen");
+            }
             disks.extend(volumes.iter().filter_map(|volume| Disk::adopt(&Image::of(volume)).ok()?));
         }
         Ok(Some(Running {

@@ -20,7 +20,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 const MANY_PIECES: u32 = 2048;
 /// It is done only while the host has room for so many whole copies.
 const ROOM_FOR: u64 = 4;
-/// A step that takes longer has met a sandbox that writes much, and which has had to wait.
+/// A step that takes longer has met a busy disk, which it would only make busier.
 const SLOW_STEP: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -58,7 +58,7 @@ impl Mending {
         });
     }
 
-    /// So that no disk is left frozen.
+    /// Waits for the step that is under way.
     pub async fn finish(&self) {
         self.closing.cancel();
         self.tasks.close();
