@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
@@ -37,6 +38,28 @@ pub struct Server {
     process: Mutex<Child>,
 }
 
+/// How many servers there are, each within the work of the one before.
+static DEPTH: AtomicUsize = AtomicUsize::new(0);
+
+/// One server's place among those.
+struct Level(usize);
+
+impl Level {
+    fn enter() -> Self {
+        Self(DEPTH.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+
+    fn is_innermost(&self) -> bool {
+        DEPTH.load(Ordering::Relaxed) == self.0
+    }
+}
+
+impl Drop for Level {
+    fn drop(&mut self) {
+        DEPTH.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 /// Starts a server with a warm pool of `pool`, for the time of `work`.
 pub async fn with_server<T>(pool: usize, work: impl AsyncFnOnce(&Server) -> Result<T>) -> Result<T> {
     with_server_of(&connect::this_program()?, pool, work).await
@@ -61,7 +84,7 @@ pub async fn with_server_of<T>(program: &Path, pool: usize, work: impl AsyncFnOn
     let authority =
         Authority::generate().and_then(|pem| Authority::from_pem(pem.as_bytes())).map_err(Error::internal)?;
     fs::write(dir.path().join(TRUSTED), authority.certificate_pem()).map_err(unusable)?;
-    let mut signals = crate::attach::listen().map_err(Error::internal)?;
+    let (mut signals, level) = (crate::attach::listen().map_err(Error::internal)?, Level::enter());
     let (server, url) = start(program, dir.path(), &key, "127.0.0.1:0", pool).await?;
     let address = url.trim_start_matches("http://").parse().map_err(Error::internal)?;
     let running = Server {
@@ -73,9 +96,15 @@ pub async fn with_server_of<T>(program: &Path, pool: usize, work: impl AsyncFnOn
         authority,
         process: server.into(),
     };
+    let interruption = async {
+        // One within has to clean up first, and then fails this work.
+        while signals.next().await.is_some() && !level.is_innermost() {}
+        // A restart is not cut short, which would leave a server that nothing ends.
+        drop(running.process.lock().await);
+    };
     let result = tokio::select! {
         result = work(&running) => result,
-        _ = signals.next() => Err(Error::invalid("interrupted", "run it again for a result")),
+        () = interruption => Err(Error::invalid("interrupted", "run it again for a result")),
     };
     let cleaned = delete_all(&running.client).await.and(delete_templates(&running.client).await);
     let Server { client, process, .. } = running;
