@@ -59,7 +59,10 @@ impl Group {
             Self::Scale => with_server(0, async |server| scale::crowd(&server.client, args, report).await).await?,
             Self::Cluster => super::cluster::measure(args, report).await?,
             Self::Stopped => {
-                report.timings.extend(with_server(0, async |it| scale::stopped(it, args.stopped).await).await?)
+                let both = async |few: &Server| {
+                    with_server(0, async |many| scale::stopped(few, many, args.stopped).await).await
+                };
+                report.timings.extend(with_server(0, both).await?)
             }
         }
         Ok(())

@@ -1,10 +1,12 @@
 //! The machine that is measured on.
 
+use std::collections::HashMap;
 use std::fs;
 use std::time::Instant;
 
 /// What programs on the host are looked for in, as in a sandbox.
 pub const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const PF_KTHREAD: u64 = 0x20_0000;
 
 pub fn describe() -> String {
     let (cpuinfo, memory) = (fs::read_to_string("/proc/cpuinfo").unwrap_or_default(), rustix::system::sysinfo());
@@ -45,8 +47,40 @@ impl Busy {
         let (processors, unused_s) = unused();
         (processors * self.began.elapsed().as_secs_f64() - (unused_s - self.unused_s)).max(0.0)
     }
+}
 
-    pub fn percent_of_a_core(&self) -> f64 {
-        100.0 * self.seconds() / self.began.elapsed().as_secs_f64()
+/// The processes that are neither the kernel's, nor this one, nor its descendants. A monitor among them that reads `/proc`
+/// has more to do when there are sandboxes.
+pub struct Bystanders(Vec<u32>);
+
+/// Of `/proc/PID/stat`, counted from the one after the name.
+fn stat_fields<const N: usize>(pid: u32, indexes: [usize; N]) -> Option<[u64; N]> {
+    let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let fields: Vec<&str> = text.rsplit(") ").next()?.split(' ').collect();
+    Some(indexes.map(|index| fields.get(index).and_then(|it| it.parse().ok()).unwrap_or(0)))
+}
+
+pub fn cpu_seconds(pid: u32) -> Option<f64> {
+    let [user, system] = stat_fields(pid, [11, 12])?;
+    Some((user + system) as f64 / rustix::param::clock_ticks_per_second() as f64)
+}
+
+impl Bystanders {
+    /// Those that there are now.
+    pub fn find() -> Self {
+        let parent = |pid: &u32| stat_fields(*pid, [1]).map(|[parent]| parent as u32);
+        let is_ours = |pid| std::iter::successors(Some(pid), parent).any(|it| it == std::process::id());
+        let is_program = |pid| stat_fields(pid, [6]).is_some_and(|[flags]| flags & PF_KTHREAD == 0);
+        let pids = fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|it| it.file_name().to_str()?.parse().ok());
+        Self(pids.filter(|pid| is_program(*pid) && !is_ours(*pid)).collect())
+    }
+
+    /// The CPU time so far of each that is still there.
+    pub fn seconds(&self) -> HashMap<u32, f64> {
+        self.0.iter().filter_map(|pid| Some((*pid, cpu_seconds(*pid)?))).collect()
     }
 }

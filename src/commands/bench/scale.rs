@@ -9,14 +9,15 @@ use stockade_client::Client;
 use tokio::time::sleep;
 
 use super::Args;
-use super::host::Busy;
-use super::measures::{LONG_PAUSE, become_interactive, run_true};
+use super::host::{Busy, Bystanders, cpu_seconds};
+use super::measures::{LONG_PAUSE, PAUSE, become_interactive, run_true};
 use super::memory::Reading;
 use super::report::{Figure, Report, Timing};
 use super::samples::{Pair, Samples};
 use crate::scratch::{Server, delete_all};
 
 const ROUNDS: usize = 3;
+const STOPPED_ROUNDS: usize = 11;
 const MOMENTS: u32 = 10;
 /// For each sandbox: disks are measured and written out for a while after a start.
 const SETTLING: Duration = Duration::from_millis(45);
@@ -48,24 +49,24 @@ fn watching(sandboxes: u32) -> Duration {
     LONG_PAUSE.max(sandboxes * WATCHING)
 }
 
-async fn watch_processors(sandboxes: u32) -> f64 {
-    let busy = Busy::begin();
+/// The percent of a core that is used by the whole host, without the `bystanders` and with them.
+async fn watch_processors(sandboxes: u32, bystanders: &Bystanders) -> [f64; 2] {
+    let (theirs_before, busy, began) = (bystanders.seconds(), Busy::begin(), Instant::now());
     sleep(watching(sandboxes)).await;
-    busy.percent_of_a_core()
+    let since = |(pid, now): (u32, f64)| Some((now - theirs_before.get(&pid)?).max(0.0));
+    let (all, theirs) = (busy.seconds(), bystanders.seconds().into_iter().filter_map(since).sum::<f64>());
+    [all - theirs, all].map(|seconds| 100.0 * seconds / began.elapsed().as_secs_f64())
 }
 
 /// Of the server, and of each sandbox's first process, which is all that runs in an idle one.
 fn own_cpu_s(server: &Server) -> f64 {
-    let number = |pid: &str, file: &str, index: usize| {
-        let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
-        text.rsplit(") ").next()?.split(' ').nth(index)?.parse::<f64>().ok()
+    let first_word = |text: &str| text.split(' ').next().map(String::from);
+    let of_agent = |dir: fs::DirEntry| {
+        let pid = first_word(fs::read_link(dir.path().join("init")).ok()?.to_str()?)?;
+        first_word(&fs::read_to_string(format!("/proc/{pid}/schedstat")).ok()?)?.parse::<f64>().ok()
     };
     let agents = fs::read_dir(server.dir.join("sandboxes")).into_iter().flatten().flatten();
-    let of_agent = |dir: fs::DirEntry| {
-        number(fs::read_link(dir.path().join("init")).ok()?.to_str()?.split(' ').next()?, "schedstat", 0)
-    };
-    let ticks: f64 = [11, 12].into_iter().filter_map(|index| number(&server.pid.to_string(), "stat", index)).sum();
-    ticks / rustix::param::clock_ticks_per_second() as f64 + agents.filter_map(of_agent).sum::<f64>() / 1e9
+    cpu_seconds(server.pid).unwrap_or(0.0) + agents.filter_map(of_agent).sum::<f64>() / 1e9
 }
 
 /// Each has run one command. What all sandboxes share is loaded for the first, which is not counted.
@@ -78,22 +79,25 @@ pub async fn idle(
     let mut pair =
         Pair { baseline: spread_execs(client, first.id.as_str(), runs, watching(alive)).await, ..Pair::default() };
     let (before, mut failures) = (Reading::take().await?, 0);
-    let quiet = watch_processors(alive).await;
+    let bystanders = Bystanders::find();
+    let [quiet, all_quiet] = watch_processors(alive, &bystanders).await;
     for _ in 0..alive {
         failures += become_interactive(client, 1).await;
     }
     sleep(alive * SETTLING).await;
     let mib_each = Reading::take().await?.kib_used_since(&before) / 1024.0 / f64::from(alive);
     let (own_s, began) = (own_cpu_s(server), Instant::now());
-    let percent = (watch_processors(alive).await - quiet).max(0.0);
+    let [loaded, all_loaded] = watch_processors(alive, &bystanders).await;
     let watched_s = began.elapsed().as_secs_f64();
     let own_percent = 100.0 * (own_cpu_s(server) - own_s) / watched_s;
     pair.stockade = spread_execs(client, first.id.as_str(), runs, watching(alive)).await;
 
+    let whole_rise = (all_loaded - all_quiet).max(0.0);
+    let rise = format!("the rise in the host's CPU use, without other programs' (with theirs, {whole_rise:.2}%)");
     report.figures.extend([
         Figure::at_most(format!("host memory for each of {alive} idle sandboxes"), mib_each, "MiB", 3.0, failures),
         Figure::at_most("CPU of the server and all of those", own_percent, "% of a core", 2.0, failures),
-        Figure::at_most("the rise in the whole host's CPU use", percent, "% of a core", 2.0, failures),
+        Figure::at_most(rise, (loaded - quiet).max(0.0), "% of a core", 2.0, failures),
     ]);
     report.timings.push(Timing::at_most_times(format!("exec beside {alive} idle sandboxes"), pair, "alone", 1.5));
     Ok(())
@@ -123,21 +127,25 @@ pub async fn crowd(client: &Client, &Args { burst, runs, .. }: &Args, report: &m
     Ok(())
 }
 
-/// Listing and start-up, with all of them and with a tenth.
-pub async fn stopped(server: &Server, count: u32) -> Result<[Timing; 2]> {
-    let (client, mut listing, mut starting) = (&server.client, Pair::default(), Pair::default());
-    let add = async |_| client.change_state(client.create(&CreateSandbox::default()).await?.id.as_str(), "stop").await;
-    let sides = [
-        (&mut listing.baseline, &mut starting.baseline, 0..count / 10),
-        (&mut listing.stockade, &mut starting.stockade, count / 10..count),
+/// Listing and start-up, on a server with all of them and on one with a tenth, in turn.
+pub async fn stopped(few: &Server, many: &Server, count: u32) -> Result<[Timing; 2]> {
+    let (mut listing, mut starting) = (Pair::default(), Pair::default());
+    let mut sides = [
+        (many, count, &mut listing.stockade, &mut starting.stockade),
+        (few, count / 10, &mut listing.baseline, &mut starting.baseline),
     ];
-    for (listing, starting, numbers) in sides {
-        let total = numbers.end as usize;
-        stream::iter(numbers).map(add).buffer_unordered(16).try_for_each(async |_| Ok(())).await?;
-        for _ in 0..ROUNDS {
+    for (Server { client, .. }, total, ..) in &sides {
+        let add =
+            async |_| client.change_state(client.create(&CreateSandbox::default()).await?.id.as_str(), "stop").await;
+        stream::iter(0..*total).map(add).buffer_unordered(16).try_for_each(async |_| Ok(())).await?;
+    }
+    // A few take no time to settle, and their figures say little.
+    let pause = (count * Duration::from_micros(200)).max(PAUSE);
+    for _ in 0..STOPPED_ROUNDS {
+        for (server, total, listing, starting) in &mut sides {
             starting.add(server.restart().await?, 0);
-            sleep(LONG_PAUSE).await;
-            listing.add(Instant::now(), usize::from(client.list().await?.len() != total));
+            sleep(pause).await;
+            listing.add(Instant::now(), usize::from(server.client.list().await?.len() != *total as usize));
         }
     }
     let growth = f64::from(count) / f64::from(count / 10);
