@@ -111,6 +111,12 @@ fn each_call_is_new_and_what_needs_a_machine_names_the_tier() {
     ];
     for (lang, code) in LANGUAGES.into_iter().zip(marks) {
         assert!((0..5).all(|_| value(&stockade, lang, code).to_lowercase() == "false"));
+        // A spare gets ready for these, and is left for the next.
+        let refused = json!({ "lang": lang, "code": code, "limits": { "cpus": 0.5 } }).to_string();
+        for _ in 0..3 {
+            stockade.request("POST", "/run", &refused).error(400, "unenforceable_limit");
+        }
+        assert_eq!(value(&stockade, lang, code).to_lowercase(), "false");
     }
     let key = "(await crypto.subtle.exportKey('jwk', await crypto.subtle.generateKey({name: 'AES-GCM', length: 128}, true, ['encrypt']))).k";
     let random = [("python", "import random; random.random()"), ("python", "import uuid; uuid.uuid4()")];

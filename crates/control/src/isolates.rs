@@ -4,6 +4,7 @@ use stockade_api::{Code, CreateSandbox, Error, ExecRequest, Limit, Limits, Resul
 use stockade_store::{Ending, SandboxRecord};
 
 use crate::create::{creation, policy_of};
+use crate::job::language_of;
 use crate::lifecycle::blueprint;
 use crate::operation::Operation;
 use crate::{Caller, Control};
@@ -39,6 +40,7 @@ impl Control {
         {
             return self.decide(caller, request, true).await;
         }
+        self.worker.expect_isolate(language_of(exec));
         let request = CreateSandbox { template: Some(NO_TEMPLATE.into()), ..request };
         let mut record =
             self.outline_on(Tier::Isolate, caller, request, granted, self.settings.default_limits, true).await?;

@@ -78,6 +78,10 @@ pub fn variables(record: &SandboxRecord, placeholders: BTreeMap<String, String>)
     all
 }
 
+pub(crate) fn language_of(request: &ExecRequest) -> Language {
+    request.lang.unwrap_or(Language::Python)
+}
+
 fn cell(request: ExecRequest, code: String, env: BTreeMap<String, String>, timeout_ms: Option<u64>) -> Result<Job> {
     let for_commands = [
         ("command", request.command.is_some()),
@@ -92,7 +96,7 @@ fn cell(request: ExecRequest, code: String, env: BTreeMap<String, String>, timeo
     if let Some((field, _)) = for_commands.into_iter().find(|(_, is_given)| *is_given) {
         return Err(Error::invalid(format!("`{field}` does not go with `code`"), "leave it out, or run a command"));
     }
-    let language = request.lang.unwrap_or(Language::Python);
+    let language = language_of(&request);
     let (files, collect) = (request.files.unwrap_or_default(), request.collect.unwrap_or_default());
     if files.len().max(collect.len()) > MAX_FILES {
         let message = format!("`files` or `collect` has more than {MAX_FILES} entries");

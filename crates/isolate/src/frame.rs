@@ -24,6 +24,8 @@ pub struct Call {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
+    /// A call is near. A copy that has waited finds the processor's caches cold, and rehearses again to fill them.
+    GetReady,
     Call(Call),
     /// The bytes are an HTTP/1.1 response.
     Fetched,

@@ -32,6 +32,8 @@ struct Supply {
     /// They wait in its socket.
     ordered: usize,
     ready: VecDeque<(Copy, Line)>,
+    /// The first of those has been told that its call is near.
+    is_alerted: bool,
 }
 
 /// To one isolate.
@@ -40,6 +42,11 @@ pub struct Line(BufReader<UnixStream>);
 impl Engines {
     pub fn new(data_dir: &Path) -> Self {
         Self { folder: crate::folder(data_dir), supplies: Default::default() }
+    }
+
+    /// Has the next spare get ready while the caller records its call. It never waits, and the call need not follow.
+    pub fn alert(&self, language: Language) {
+        let _ = self.supply(language).try_lock().map(|mut supply| supply.as_mut().map(Supply::alert));
     }
 
     /// Starts the engine if it is the first time, or if it has ended.
@@ -54,7 +61,8 @@ impl Engines {
         let original = Original::start(&[ENGINE_ARGUMENT, language.as_str()], &self.folder)?;
         // SAFETY: it owns its descriptor, and never replaces it.
         let original = unsafe { AsyncFd::register_with_interest(original, Interest::READABLE) }?;
-        let taken = supply.insert(Supply { original, ordered: 0, ready: VecDeque::new() }).take().await;
+        let taken =
+            supply.insert(Supply { original, ordered: 0, ready: VecDeque::new(), is_alerted: false }).take().await;
         // The next call tries again, perhaps after a new installation.
         taken.inspect_err(|_| *supply = None)
     }
@@ -93,6 +101,13 @@ impl Supply {
         self.order(SPARES.saturating_sub(self.ready.len()))
     }
 
+    fn alert(&mut self) -> io::Result<()> {
+        let Some((_, line)) = self.ready.front().filter(|_| !self.is_alerted) else { return Ok(()) };
+        let frame = frame::encode(&serde_json::to_vec(&Order::GetReady)?, &[]);
+        // Its socket is empty, so these few bytes go whole or not at all.
+        line.0.get_ref().try_write(&frame).map(|_| self.is_alerted = true)
+    }
+
     fn take_in(&mut self, collected: io::Result<(Copy, net::UnixStream)>) -> io::Result<(Copy, Line)> {
         self.ordered -= 1;
         let (copy, socket) = collected?;
@@ -101,6 +116,7 @@ impl Supply {
     }
 
     async fn take(&mut self) -> io::Result<(Copy, Line)> {
+        self.is_alerted = false;
         // The kernel may have killed a spare for its memory.
         for _ in 0..=SPARES {
             let (copy, line) = match self.ready.pop_front() {

@@ -219,6 +219,9 @@ pub trait Worker: Storage + Reviews + Meters + Travel {
     /// Fails, with the remedy, unless it can run this tier.
     async fn check_tier(&self, tier: Tier) -> Result<Boundary>;
 
+    /// A hint that an isolate is about to be asked for. Nothing of the call is passed, or runs, yet.
+    fn expect_isolate(&self, language: Language);
+
     /// Sandboxes trust a new certificate authority from their next start. Those that run keep theirs until then.
     async fn rotate_authority(&self, pem: String) -> Result<()>;
 

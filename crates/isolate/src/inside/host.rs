@@ -70,14 +70,13 @@ impl Host {
     }
 
     /// Gives its limit on memory.
-    pub fn receive_call(&mut self, server: UnixStream) -> Result<u64> {
+    pub fn begin_call(&mut self, server: UnixStream, call: Call, contents: &[u8]) -> Result<u64> {
         self.server = Some(server);
-        let (Order::Call(call), contents) = self.receive()? else { bail!("the first order is no call") };
         let Call { code, cwd, mut env, memory_bytes, disk_bytes, files, collect } = call;
         let (limit, disk_limit, provided) = (memory_bytes as usize, disk_bytes as usize, self.files.used);
         self.memory = Memory { limit, disk_limit, provided, ..self.memory };
         self.share_memory();
-        let (cwd, mut rest) = (resolve(HOME, cwd.as_deref().unwrap_or_default()), &contents[..]);
+        let (cwd, mut rest) = (resolve(HOME, cwd.as_deref().unwrap_or_default()), contents);
         self.collect = collect.iter().map(|path| resolve(HOME, path)).collect();
         env.entry("HOME".into()).or_insert(HOME.into());
         self.request = serde_json::to_vec(
@@ -175,17 +174,21 @@ impl Host {
     }
 
     fn receive(&self) -> io::Result<(Order, Vec<u8>)> {
-        let (mut server, mut prefix) = (self.server.as_ref().ok_or(io::ErrorKind::NotConnected)?, [0; PREFIX]);
-        server.read_exact(&mut prefix)?;
-        let [mut head, mut body] = frame::lengths(prefix, usize::MAX)?.map(|length| vec![0; length]);
-        server.read_exact(&mut head).and_then(|()| server.read_exact(&mut body))?;
-        Ok((serde_json::from_slice(&head)?, body))
+        receive(self.server.as_ref().ok_or(io::ErrorKind::NotConnected)?)
     }
 
     fn share_memory(&mut self) {
         let Memory { used, limit, disk_limit, provided, .. } = self.memory;
         self.files.room = limit.saturating_sub(used).min(disk_limit).saturating_add(provided);
     }
+}
+
+pub fn receive(mut server: &UnixStream) -> io::Result<(Order, Vec<u8>)> {
+    let mut prefix = [0; PREFIX];
+    server.read_exact(&mut prefix)?;
+    let [mut head, mut body] = frame::lengths(prefix, usize::MAX)?.map(|length| vec![0; length]);
+    server.read_exact(&mut head).and_then(|()| server.read_exact(&mut body))?;
+    Ok((serde_json::from_slice(&head)?, body))
 }
 
 impl ResourceLimiter for Host {

@@ -22,6 +22,8 @@ use stockade_api::Language;
 use stockade_jail::copies;
 use wasmtime::{Store, Trap};
 
+use crate::Order;
+
 /// Compiled code has its frames on the process's stack, and may take all of it but an eighth.
 const STACK: u64 = 64 << 20;
 /// Beyond twice its limit, for the copies of what passes in and out.
@@ -51,9 +53,15 @@ pub fn engine_main(python_driver: &str) -> ExitCode {
 }
 
 fn take_call(store: &mut Store<Host>, run: &Run, socket: UnixStream) -> wasmtime::Result<()> {
-    // A new copy has to fault in every page that it touches, which is most of the time of a short call.
-    run(store)?;
-    let memory_bytes = store.data_mut().receive_call(socket)?;
+    let memory_bytes = loop {
+        // A new copy has to fault in every page that it touches, which is most of the time of a short call.
+        run(store)?;
+        match host::receive(&socket)? {
+            (Order::GetReady, _) => {}
+            (Order::Call(call), contents) => break store.data_mut().begin_call(socket, call, &contents)?,
+            _ => wasmtime::bail!("the first order is no call"),
+        }
+    };
     // The host may have a lower limit of its own.
     let _ = copies::limit_memory(memory_bytes.saturating_mul(2).saturating_add(OWN_MEMORY));
     if store.data().exit_code.is_none()

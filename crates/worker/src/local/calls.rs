@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use stockade_api::{
-    Code, Error, Offsets, Outcome, Process, ProcessId, Result, SandboxId, TerminalSize, Tier, Workspace,
+    Code, Error, Language, Offsets, Outcome, Process, ProcessId, Result, SandboxId, TerminalSize, Tier, Workspace,
 };
 use stockade_egress::Overseer;
 use stockade_policy::{Grant, Sources};
@@ -22,6 +22,10 @@ use crate::{Launch, Offer, Presence, Upload, Warm, Worker};
 impl Worker for LocalWorker {
     fn offer(&self) -> &Offer {
         &self.offer
+    }
+
+    fn expect_isolate(&self, language: Language) {
+        self.engines.alert(language);
     }
 
     async fn check_tier(&self, tier: Tier) -> Result<Boundary> {
