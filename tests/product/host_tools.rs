@@ -1,7 +1,10 @@
 //! `doctor`, `bench` and `completions`.
 
 use std::fs;
+use std::path::PathBuf;
+use std::process::Stdio;
 
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::harness::*;
@@ -68,7 +71,7 @@ fn bench_reports_every_measure_and_cleans_up() {
             all("timings").filter(|it| it["target"] != 10.0 || it["baseline_name"] != "bwrap").collect();
         assert_eq!(
             timings.iter().map(|it| it["stockade"]["runs"].clone()).collect::<Vec<_>>(),
-            [20, 2, 2, 2, 5, 2, 2, 3, 3, 5, 5, 2, 2, 2, 7, 7, 21, 21, 3, 2, 2, 10, 3, 11, 11]
+            [20, 2, 2, 20, 5, 2, 2, 3, 3, 5, 5, 2, 2, 2, 7, 7, 21, 21, 3, 2, 2, 10, 3, 11, 11]
         );
         assert!([0, 1].iter().all(|way| report["egress"][way]["ratio"].as_f64() > Some(0.0)));
         let rates = report["transfers"]["rates"].as_array().unwrap();
@@ -83,6 +86,23 @@ fn bench_reports_every_measure_and_cleans_up() {
         assert_eq!(sides.filter(|it| it["wall"]["failures"] == 0 && it["tokens"].as_u64() > Some(0)).count(), 12);
         assert_eq!(fs::read_dir(stockade.data()).unwrap().count(), 0);
     });
+}
+
+#[test]
+fn an_interrupted_bench_leaves_neither_of_its_two_servers() {
+    let stockade = Stockade::new();
+    let mut command = stockade.command(&["bench", "--only", "stopped", "--stopped", "2000"]);
+    let bench = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let folders = || Vec::from_iter(fs::read_dir(stockade.data()).into_iter().flatten().map(|it| it.unwrap().path()));
+    let has_sandbox = |it: &PathBuf| fs::read_dir(it.join("sandboxes")).is_ok_and(|mut it| it.next().is_some());
+    wait_for("the first sandbox", || folders().iter().any(has_sandbox));
+    let servers = Vec::from_iter(folders().iter().flat_map(|it| processes_with(it.to_str().unwrap())));
+    assert!(folders().len() == 2 && servers.len() >= 2, "{servers:?}");
+
+    signal(bench.id(), Signal::INT);
+    let said = text(&bench.wait_with_output().unwrap().stderr);
+    assert!(said.contains("interrupted") && folders().is_empty(), "{said}");
+    wait_for("the servers' end", || !servers.iter().copied().any(is_alive));
 }
 
 #[test]

@@ -16,6 +16,8 @@ pub const PAUSE: Duration = Duration::from_millis(30);
 /// Between larger pieces of work, after which the kernel goes on freeing namespaces for a while.
 pub const LONG_PAUSE: Duration = Duration::from_millis(500);
 const BURSTS: usize = 5;
+/// A hundred execs take a third of a second, and a host's speed drifts. So they are repeated at so many moments.
+pub const MOMENTS: u32 = 10;
 
 pub const BWRAP: &[&str] = &["bwrap", "--unshare-all", "--ro-bind", "/", "/", "/bin/true"];
 const TRUE: &[&str] = &["/bin/true"];
@@ -70,10 +72,12 @@ async fn starts(client: &Client, rounds: usize, at_once: u32, pause: Duration, h
 
 pub async fn exec(client: &Client, runs: u32) -> Result<Pair> {
     let (sandbox, mut pair) = (client.create(&CreateSandbox::default()).await?, Pair::default());
-    sleep(LONG_PAUSE).await;
-    for _ in 0..runs {
-        pair.baseline.add(Instant::now(), run_locally(TRUE, 1));
-        pair.stockade.add(Instant::now(), usize::from(!run_true(client, sandbox.id.as_str()).await));
+    for _ in 0..MOMENTS {
+        sleep(runs * PAUSE).await;
+        for _ in 0..runs {
+            pair.baseline.add(Instant::now(), run_locally(TRUE, 1));
+            pair.stockade.add(Instant::now(), usize::from(!run_true(client, sandbox.id.as_str()).await));
+        }
     }
     delete_all(client).await?;
     Ok(pair)

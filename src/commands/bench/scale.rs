@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::Args;
 use super::host::{Busy, Bystanders, cpu_seconds};
-use super::measures::{LONG_PAUSE, PAUSE, become_interactive, run_true};
+use super::measures::{LONG_PAUSE, MOMENTS, PAUSE, become_interactive, run_true};
 use super::memory::Reading;
 use super::report::{Figure, Report, Timing};
 use super::samples::{Pair, Samples};
@@ -18,10 +18,10 @@ use crate::scratch::{Server, delete_all};
 
 const ROUNDS: usize = 3;
 const STOPPED_ROUNDS: usize = 11;
-const MOMENTS: u32 = 10;
 /// For each sandbox: disks are measured and written out for a while after a start.
 const SETTLING: Duration = Duration::from_millis(45);
-const WATCHING: Duration = Duration::from_millis(15);
+/// For a thousand, two whole rounds of the server's metering, and one of the kernel's writing back.
+const WATCHING: Duration = Duration::from_millis(30);
 /// Its loops end by themselves, and stay far below its limit of processes.
 const NOISE: &str = "for n in 1 2 3 4; do timeout 300 sh -c 'while :; do :; done' & timeout 300 sh -c 'while :; do /bin/true; done' & done; wait";
 

@@ -18,7 +18,7 @@ use crate::scratch::{Server, delete_all, with_server};
 
 /// These starts take tenths of a second, and a boot takes seconds.
 const MAX_RUNS: u32 = 30;
-const BOOTS: u32 = 5;
+const BOOTS: u32 = 11;
 /// For the pool to refill, and the last sandbox to be cleared away.
 const PAUSE: Duration = Duration::from_millis(700);
 

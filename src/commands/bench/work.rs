@@ -18,7 +18,9 @@ use super::samples::Pair;
 use crate::print;
 use crate::scratch::{Server, delete_all};
 
-const MAX_ROUNDS: u32 = 7;
+/// Even, since the sides take turns at going first.
+const BUILDS: u32 = 8;
+const UNPACKINGS: u32 = 16;
 const FUNCTIONS_IN_FILE: u64 = 40;
 const BUILD: &str = "ls *.c | xargs -P 2 -n 1 cc -O2 -c && cc -o tests *.o && ./tests";
 
@@ -32,15 +34,15 @@ pub async fn measure(server: &Server, args: &Args) -> Result<Vec<Timing>> {
     };
     make().map_err(|error| Error::data_io("make the files to measure with", &error))?;
     let mut jobs = vec![
-        ("build and test of a generated C project".into(), &sources, BUILD, 1.15),
-        (format!("unpacking {files} small files"), &archived, "tar --no-same-owner -xf files.tar", 1.6),
+        ("build and test of a generated C project".into(), &sources, BUILD, BUILDS, 1.15),
+        (format!("unpacking {files} small files"), &archived, "tar --no-same-owner -xf files.tar", UNPACKINGS, 1.6),
     ];
     if let Some((folder, command)) = args.project.as_ref().zip(args.project_command.as_deref()) {
-        jobs.push(("build and test of the project given".into(), folder, command, 1.15));
+        jobs.push(("build and test of the project given".into(), folder, command, BUILDS, 1.15));
     }
     let mut timings = Vec::new();
-    for (measure, folder, command, target) in jobs {
-        match compare(server, folder, command, args.runs.min(MAX_ROUNDS)).await? {
+    for (measure, folder, command, rounds, target) in jobs {
+        match compare(server, folder, command, args.runs.min(rounds)).await? {
             Some(pair) => timings.push(Timing::at_most_times(measure, pair, "on the host", target)),
             None => print::note(format_args!("not measured, since it fails on the host: {measure}")),
         }
@@ -49,7 +51,8 @@ pub async fn measure(server: &Server, args: &Args) -> Result<Vec<Timing>> {
 }
 
 /// Each round has a new copy of the folder, and on our side a new sandbox. Nothing is removed until the end: memory and
-/// inodes that one side has just freed would change the speed of the other.
+/// inodes that one side has just freed would change the speed of the other. Whichever goes first may still get the
+/// memory that the upload has freed, which on a virtual machine is quicker to use.
 async fn compare(server: &Server, folder: &Path, command: &str, rounds: u32) -> Result<Option<Pair>> {
     let (client, copies, mut pair) =
         (&server.client, tempfile::tempdir_in(&server.dir).map_err(Error::internal)?, Pair::default());
@@ -63,20 +66,24 @@ async fn compare(server: &Server, folder: &Path, command: &str, rounds: u32) -> 
             .upload(&copy, "work".as_ref())
             .await?;
 
-        rustix::fs::sync();
         bash.args(["-c", command])
             .current_dir(&copy)
             .env_clear()
             .env("PATH", PATH)
             .env("LANG", "C.UTF-8")
             .env("HOME", copies.path());
-        let began = Instant::now();
-        if !works(&mut bash) {
-            return Ok(None);
+        for is_host in [round % 2 == 0, round % 2 == 1] {
+            rustix::fs::sync();
+            let began = Instant::now();
+            if !is_host {
+                let exit_code = client.exec(&id, &shell(command)).await?.outcome.exit_code;
+                pair.stockade.add(began, usize::from(exit_code != 0));
+            } else if works(&mut bash) {
+                pair.baseline.add(began, 0);
+            } else {
+                return Ok(None);
+            }
         }
-        pair.baseline.add(began, 0);
-        rustix::fs::sync();
-        pair.stockade.add(Instant::now(), usize::from(client.exec(&id, &shell(command)).await?.outcome.exit_code != 0));
     }
     delete_all(client).await.map(|()| Some(pair))
 }
