@@ -117,7 +117,7 @@ impl Store {
     /// Records the outcome, and starts the idle time of `sandbox` again.
     pub async fn finish(&self, ending: Ending, sandbox: Option<SandboxId>) -> Result<()> {
         self.write(move |transaction| {
-            sandbox.iter().try_for_each(|id| crate::sandboxes::touch(transaction, id))?;
+            sandbox.iter().try_for_each(|id| crate::sandboxes::touch_again(transaction, id))?;
             ending.record(transaction)
         })
         .await

@@ -213,6 +213,13 @@ pub(crate) fn touch(transaction: &Transaction, id: &SandboxId) -> Result<()> {
     execute(transaction, sql, params![now(), id.as_str()])
 }
 
+/// The same at an operation's end. One that was over at once has just done it, and saves the writing.
+pub(crate) fn touch_again(transaction: &Transaction, id: &SandboxId) -> Result<()> {
+    let sql = "UPDATE sandboxes SET idle_at = $1 + idle_ms
+               WHERE id = $2 AND state = 'running' AND $1 + idle_ms - idle_at NOT BETWEEN 0 AND 10";
+    execute(transaction, sql, params![now(), id.as_str()])
+}
+
 pub(crate) fn by_id(transaction: &Transaction, id: &SandboxId) -> Result<Option<SandboxRecord>> {
     first(transaction, "SELECT * FROM sandboxes WHERE id = $1", [id.as_str()], read)
 }
