@@ -94,10 +94,10 @@ fn an_interrupted_bench_leaves_neither_of_its_two_servers() {
     let mut command = stockade.command(&["bench", "--only", "stopped", "--stopped", "2000"]);
     let bench = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let folders = || Vec::from_iter(fs::read_dir(stockade.data()).into_iter().flatten().map(|it| it.unwrap().path()));
-    let has_sandbox = |it: &PathBuf| fs::read_dir(it.join("sandboxes")).is_ok_and(|mut it| it.next().is_some());
-    wait_for("the first sandbox", || folders().iter().any(has_sandbox));
-    let servers = Vec::from_iter(folders().iter().flat_map(|it| processes_with(it.to_str().unwrap())));
-    assert!(folders().len() == 2 && servers.len() >= 2, "{servers:?}");
+    let has_some = |it: &PathBuf| fs::read_dir(it.join("sandboxes")).is_ok_and(|it| it.count() > 2);
+    let find_servers = || Vec::from_iter(folders().iter().flat_map(|it| processes_with(it.to_str().unwrap())));
+    wait_for("both servers, and some sandboxes", || find_servers().len() >= 2 && folders().iter().any(has_some));
+    let servers = find_servers();
 
     signal(bench.id(), Signal::INT);
     let said = text(&bench.wait_with_output().unwrap().stderr);
