@@ -134,7 +134,13 @@ impl Control {
     async fn place(&self, caller: &Caller, order: Order) -> Result<(Place, ExecRequest)> {
         let is_ephemeral = !order.is_detached();
         match order {
-            Order::Exec(reference, request) => Ok((Place::Existing(reference), *request)),
+            Order::Exec(reference, request) => {
+                let is_plain = request.code.is_none() && request.tty.is_none() && request.shell_name.is_none();
+                if let Some(id) = reference.parse().ok().filter(|_| is_plain) {
+                    self.worker.expect_command(&caller.project, &id);
+                }
+                Ok((Place::Existing(reference), *request))
+            }
             Order::Run(request) => {
                 let (create, exec) = request.split();
                 if create.reuse == Some(true) {

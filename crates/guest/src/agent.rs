@@ -200,12 +200,19 @@ impl Agent {
             }
             Request::Usage => return Ok(Some(Event::Usage(self.table.usage()))),
             Request::Pause { by_signal } => {
+                self.table.dismiss_standby();
                 self.pause.get_or_insert_with(|| Pause::begin(by_signal));
                 return Ok(done(()));
             }
             Request::Resume => {
                 self.resume(out);
                 return Ok(done(()));
+            }
+            Request::Expect => {
+                if self.pause.is_none() {
+                    self.table.expect_command();
+                }
+                return Ok(None);
             }
             Request::Save => return self.table.save().map(done),
             Request::Describe { process } => {

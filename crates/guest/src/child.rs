@@ -16,7 +16,7 @@ use crate::files;
 use crate::fork::Lender;
 use crate::keeper::{close_all_but, exit};
 use crate::program::Invocation;
-use crate::user::User;
+use crate::user::{Tables, User};
 
 /// With more, a command might not fit a [`Lender`]'s stack.
 const FEW_ARGUMENTS: usize = 1024;
@@ -81,7 +81,7 @@ pub fn run(task: &Task, pipes: ChildPipes, entry: &CgroupEntry) -> ! {
         Task::File { identity, .. } => (identity, false),
     };
     let work = || {
-        detach(has_terminal, &pipes, entry).map_err(|error| start_failure(error.into()))?;
+        detach(has_terminal, &pipes, entry, None).map_err(|error| start_failure(error.into()))?;
         let role = Role::new(identity, User::find(&identity.user)?)?;
         role.take().map_err(|fault| role.explain(fault))?;
         match task {
@@ -107,39 +107,66 @@ pub fn run(task: &Task, pipes: ChildPipes, entry: &CgroupEntry) -> ! {
     }))
 }
 
-/// Starts a plain command without a fork. The keeper then prepares it outside the sandbox's limits, so this gives
-/// nothing unless that is little work, needs nothing done as the user, and succeeds.
-pub fn spawn(task: &Task, pipes: &ChildPipes, entry: &CgroupEntry, lender: &mut Lender) -> Option<io::Result<Pid>> {
-    let Task::Command(start) = task else { return None };
-    let is_plain = match &start.program {
-        Program::Argv(argv) => argv.len() <= FEW_ARGUMENTS,
-        Program::Shell(_) => true,
-        Program::Prompt | Program::Sftp => false,
-    };
-    let user = (is_plain && start.shell.is_none()).then(|| User::find_at_once(&start.identity.user))??;
-    let (mut invocation, role) = (Invocation::new(start, &user).ok()?, Role::new(&start.identity, user).ok()?);
-    let (mut fault, mut refusal) = (None, None);
-    let body = &mut || {
-        fault = detach(start.terminal.is_some(), pipes, entry).map_err(Fault::Detach).and_then(|()| role.take()).err();
-        if fault.is_some() {
+/// A command that starts without a fork, from the keeper's memory.
+pub struct Plain {
+    invocation: Invocation,
+    role: Role,
+    fault: Option<Fault>,
+    refusal: Option<Errno>,
+}
+
+impl Plain {
+    /// That memory is outside the sandbox's limits, so this gives nothing unless it is little work, needs nothing done
+    /// as the user, and succeeds.
+    pub fn prepare(task: &Task, tables: impl FnOnce() -> Option<Tables>) -> Option<Self> {
+        let Task::Command(start) = task else { return None };
+        let is_plain = match &start.program {
+            Program::Argv(argv) => argv.len() <= FEW_ARGUMENTS,
+            Program::Shell(_) => true,
+            Program::Prompt | Program::Sftp => false,
+        };
+        let user = (is_plain && start.shell.is_none()).then(|| tables()?.find(&start.identity.user))??;
+        let (invocation, role) = (Invocation::new(start, &user).ok()?, Role::new(&start.identity, user).ok()?);
+        Some(Self { invocation, role, fault: None, refusal: None })
+    }
+
+    /// For the child, once it is detached. Allocates nothing, and returns only if it fails, with its status.
+    pub fn execute(&mut self, pipes: &ChildPipes) -> i32 {
+        self.fault = self.role.take().err();
+        if self.fault.is_some() {
             return 1;
         }
         report_start(&pipes.reports, None);
-        Invocation::status(*refusal.insert(invocation.execute()))
+        Invocation::status(*self.refusal.insert(self.invocation.execute()))
+    }
+
+    /// For the keeper, afterwards. It says why the child has failed, if it has.
+    pub fn explain(self, pipes: &ChildPipes) {
+        self.fault.into_iter().for_each(|fault| Report::Failed(self.role.explain(fault)).send(&pipes.reports));
+        if let Some(error) = self.refusal {
+            // No timeout ends a keeper, so it must not wait, as for a terminal that is stopped.
+            let _ = rustix::fs::fcntl_setfl(&pipes.stdio[2], rustix::fs::OFlags::NONBLOCK);
+            let _ = rustix::io::write(&pipes.stdio[2], self.invocation.complaint(error).as_bytes());
+        }
+    }
+}
+
+/// Gives nothing unless the task is [`Plain`].
+pub fn spawn(task: &Task, pipes: &ChildPipes, entry: &CgroupEntry, lender: &mut Lender) -> Option<io::Result<Pid>> {
+    let mut plain = Plain::prepare(task, Tables::read_at_once)?;
+    let has_terminal = matches!(task, Task::Command(start) if start.terminal.is_some());
+    let body = &mut || {
+        plain.fault = detach(has_terminal, pipes, entry, None).map_err(Fault::Detach).err();
+        if plain.fault.is_some() { 1 } else { plain.execute(pipes) }
     };
     // SAFETY: it only makes system calls, with what was prepared above, and has few arguments.
     let spawned = unsafe { lender.spawn(entry, body) };
-    fault.into_iter().for_each(|fault| Report::Failed(role.explain(fault)).send(&pipes.reports));
-    if let Some(error) = refusal {
-        // No timeout ends a keeper, so it must not wait, as for a terminal that is stopped.
-        let _ = rustix::fs::fcntl_setfl(&pipes.stdio[2], rustix::fs::OFlags::NONBLOCK);
-        let _ = rustix::io::write(&pipes.stdio[2], invocation.complaint(error).as_bytes());
-    }
+    plain.explain(pipes);
     Some(spawned)
 }
 
-/// Joins the workload, and keeps only its own descriptors. Allocates nothing.
-fn detach(has_terminal: bool, pipes: &ChildPipes, entry: &CgroupEntry) -> Result<(), Errno> {
+/// Joins the workload, and keeps only its own descriptors and the one that is `kept`. Allocates nothing.
+pub fn detach(has_terminal: bool, pipes: &ChildPipes, entry: &CgroupEntry, kept: Option<i32>) -> Result<(), Errno> {
     if let CgroupEntry::Tasks { fds } = entry {
         fds.iter().try_for_each(|&fd| rustix::io::write(crate::inherited(fd), b"0").map(drop))?;
     }
@@ -149,13 +176,16 @@ fn detach(has_terminal: bool, pipes: &ChildPipes, entry: &CgroupEntry) -> Result
         rustix::process::ioctl_tiocsctty(stdin)?;
     }
     dup2_stdin(stdin).and(dup2_stdout(stdout)).and(dup2_stderr(stderr))?;
-    close_all_but(&mut [pipes.reports.as_raw_fd()]);
+    let reports = pipes.reports.as_raw_fd();
+    close_all_but(&mut [reports, kept.unwrap_or(reports)]);
     Ok(())
 }
 
 /// As whom a process works, and where.
-struct Role<'a> {
-    identity: &'a Identity,
+struct Role {
+    is_privileged: bool,
+    /// Whether the folder was asked for. A home need not exist.
+    needs_folder: bool,
     user: User,
     folder: CString,
 }
@@ -168,24 +198,28 @@ enum Fault {
     Folder(Errno),
 }
 
-impl<'a> Role<'a> {
-    fn new(identity: &'a Identity, user: User) -> Result<Self, Failure> {
+impl Role {
+    fn new(identity: &Identity, user: User) -> Result<Self, Failure> {
         let folder = user.expand(identity.cwd.as_deref().unwrap_or("~").as_ref());
         match CString::new(folder.clone().into_os_string().into_vec()) {
             Err(error) if identity.cwd.is_some() => Err(files::failed("enter", &folder)(error)),
-            folder => Ok(Self { identity, user, folder: folder.unwrap_or_default() }),
+            folder => Ok(Self {
+                is_privileged: identity.is_privileged,
+                needs_folder: identity.cwd.is_some(),
+                user,
+                folder: folder.unwrap_or_default(),
+            }),
         }
     }
 
     /// Allocates nothing.
     fn take(&self) -> Result<(), Fault> {
-        let is_privileged = self.identity.is_privileged;
+        let is_privileged = self.is_privileged;
         is_privileged.then(|| rustix::thread::set_keep_capabilities(true)).transpose().map_err(Fault::Rights)?;
         self.user.become_it().map_err(|_| Fault::Ids)?;
         is_privileged.then(crate::user::keep_rights_over_files).transpose().map_err(Fault::Rights)?;
-        // A home need not exist.
         rustix::process::chdir(&*self.folder)
-            .or_else(|error| if self.identity.cwd.is_some() { Err(Fault::Folder(error)) } else { Ok(()) })
+            .or_else(|error| if self.needs_folder { Err(Fault::Folder(error)) } else { Ok(()) })
     }
 
     fn explain(&self, fault: Fault) -> Failure {

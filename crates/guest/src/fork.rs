@@ -52,7 +52,8 @@ impl Lender {
     ///
     /// # Safety
     ///
-    /// The child may be killed at any point, so `body` must not allocate, free or panic. It has 64 KiB of stack.
+    /// The child may be killed at any point, so `body` must not panic. If it was allocating or freeing then, this process
+    /// must end without using the heap. It has 64 KiB of stack.
     pub unsafe fn spawn(&mut self, entry: &CgroupEntry, mut body: Body) -> io::Result<Pid> {
         let (stack, body) = (self.stack.as_mut_ptr_range(), (&raw mut body).cast());
         // SAFETY: the stack is the child's alone, and this process stands still for as long as the child uses it and

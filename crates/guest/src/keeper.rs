@@ -19,11 +19,15 @@ use stockade_wire::{CgroupEntry, Exit};
 use crate::child::{self, ChildPipes, Report, Task, start_failure};
 use crate::fork::{Lender, fork};
 use crate::marks;
+use crate::standby::{self, Released};
 
 /// A longer task may not fit the socket's buffer, and the agent must never wait on a keeper.
-const LONGEST_IN_MESSAGE: usize = 16 * 1024;
+pub const LONGEST_IN_MESSAGE: usize = 16 * 1024;
 /// A job is the three standard streams, the pipe for reports, and a file that holds the task if the message does not.
 const JOB_SPACE: usize = rustix::cmsg_space!(ScmRights(5));
+/// The message of a job whose task is in that file, or else follows.
+const NO_TASK: &[u8] = &[0];
+const AT_ONCE: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
 
 /// Once this is dropped, the keeper ends as soon as it has no child.
 pub struct Keeper {
@@ -45,16 +49,26 @@ impl Keeper {
     pub fn assign(&self, task: &Task, pipes: &ChildPipes) -> io::Result<()> {
         let text = serde_json::to_vec(task)?;
         let file = (text.len() > LONGEST_IN_MESSAGE).then(|| file_of(&text)).transpose()?;
+        self.send(if file.is_some() { NO_TASK } else { &text }, pipes, file)
+    }
+
+    /// The same for a [`standby::Standby`].
+    pub fn stand_by(&self, pipes: &ChildPipes) -> io::Result<()> {
+        self.send(NO_TASK, pipes, None)
+    }
+
+    /// Gives that its task, unless it is long.
+    pub fn release(&self, task: &Task) -> io::Result<()> {
+        let text = Some(serde_json::to_vec(task)?).filter(|it| it.len() <= LONGEST_IN_MESSAGE).ok_or(Errno::MSGSIZE)?;
+        Ok(rustix::net::send(&self.jobs, &text, AT_ONCE).map(drop)?)
+    }
+
+    fn send(&self, text: &[u8], pipes: &ChildPipes, file: Option<OwnedFd>) -> io::Result<()> {
         let fds: Vec<_> = pipes.stdio.iter().chain([&pipes.reports]).chain(&file).map(AsFd::as_fd).collect();
         let mut space = [MaybeUninit::uninit(); JOB_SPACE];
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&fds));
-        rustix::net::sendmsg(
-            &self.jobs,
-            &[IoSlice::new(if file.is_some() { &[0] } else { &text })],
-            &mut control,
-            SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
-        )?;
+        rustix::net::sendmsg(&self.jobs, &[IoSlice::new(text)], &mut control, AT_ONCE)?;
         // The workload may have stopped it.
         Ok(kill_process(self.pid, Signal::CONT)?)
     }
@@ -77,12 +91,20 @@ fn serve(jobs: &OwnedFd, entry: &CgroupEntry) -> ! {
     close_all_but(&mut needed);
     if marks::adopt_descendants().is_ok() {
         let mut lender = Lender::new(entry);
-        while next_job(jobs).is_some_and(|(task, pipes)| keep(&task, pipes, entry, lender.as_mut())) {}
+        let mut work = |(task, pipes): (Option<Task>, ChildPipes)| {
+            let released = task.map(Released::Declined).or_else(|| standby::wait(jobs, &pipes, entry, lender.as_mut()));
+            match released {
+                Some(Released::Running(command)) => keep(command, pipes),
+                Some(Released::Declined(task)) => start(&task, pipes, entry, lender.as_mut()),
+                None => false,
+            }
+        };
+        while next_job(jobs).is_some_and(&mut work) {}
     }
     exit(0)
 }
 
-fn next_job(jobs: &OwnedFd) -> Option<(Task, ChildPipes)> {
+fn next_job(jobs: &OwnedFd) -> Option<(Option<Task>, ChildPipes)> {
     let mut space = [MaybeUninit::uninit(); JOB_SPACE];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let mut text = [0; LONGEST_IN_MESSAGE];
@@ -93,23 +115,28 @@ fn next_job(jobs: &OwnedFd) -> Option<(Task, ChildPipes)> {
     let [stdin, stdout, stderr, reports] = fds.by_ref().take(4).collect::<Vec<_>>().try_into().ok()?;
     let task = match fds.next() {
         Some(file) => serde_json::from_str(&io::read_to_string(File::from(file)).ok()?),
+        None if text.get(..length)? == NO_TASK => Ok(None),
         None => serde_json::from_slice(text.get(..length)?),
     }
     .ok()?;
     Some((task, ChildPipes { stdio: [stdin, stdout, stderr], reports }))
 }
 
-/// Returns when no descendant is left, and says whether the agent was told to expect that.
-fn keep(task: &Task, pipes: ChildPipes, entry: &CgroupEntry, lender: Option<&mut Lender>) -> bool {
+/// Starts it, and goes on to [`keep`].
+fn start(task: &Task, pipes: ChildPipes, entry: &CgroupEntry, lender: Option<&mut Lender>) -> bool {
     let spawned = lender.and_then(|lender| child::spawn(task, &pipes, entry, lender));
-    let command = match spawned.map_or_else(|| fork(entry), |spawned| spawned.map(Some)) {
-        Ok(Some(command)) => command,
+    match spawned.map_or_else(|| fork(entry), |spawned| spawned.map(Some)) {
+        Ok(Some(command)) => keep(command, pipes),
         Ok(None) => child::run(task, pipes, entry),
         Err(error) => {
             Report::Failed(start_failure(error)).send(&pipes.reports);
-            return false;
+            false
         }
-    };
+    }
+}
+
+/// Returns when no descendant is left, and says whether the agent was told to expect that.
+fn keep(command: Pid, pipes: ChildPipes) -> bool {
     let ChildPipes { stdio, reports } = pipes;
     drop(stdio);
     loop {

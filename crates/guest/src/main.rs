@@ -21,6 +21,7 @@ mod process;
 mod program;
 mod sftp;
 mod shell;
+mod standby;
 mod stream;
 mod table;
 mod terminal;

@@ -19,12 +19,16 @@ static NEEDS_NAME: LazyLock<bool> = LazyLock::new(|| {
         .is_ok_and(|(end, _)| rustix::fs::fchown(end, Some(rustix::process::geteuid()), None).is_err())
 });
 
-/// The agent's ends, which never block, and the child's.
 pub struct Plumbing {
+    pub ends: Ends,
+    pub theirs: ChildPipes,
+}
+
+/// The agent's, which never block.
+pub struct Ends {
     pub stdin: OwnedFd,
     pub outputs: [Option<OwnedFd>; 2],
     pub reports: OwnedFd,
-    pub theirs: ChildPipes,
 }
 
 impl Plumbing {
@@ -42,7 +46,7 @@ impl Plumbing {
         for ours in outputs.iter().flatten().chain([&stdin, &reports]) {
             rustix::fs::fcntl_setfl(ours, OFlags::NONBLOCK)?;
         }
-        Ok(Self { stdin, outputs, reports, theirs: ChildPipes { stdio, reports: its_reports } })
+        Ok(Self { ends: Ends { stdin, outputs, reports }, theirs: ChildPipes { stdio, reports: its_reports } })
     }
 }
 

@@ -14,7 +14,7 @@ use crate::child::{Report, Task};
 use crate::keeper::Keeper;
 use crate::limits::Reading;
 use crate::output::{Output, offsets};
-use crate::pipe::Plumbing;
+use crate::pipe::{Ends, Plumbing};
 use crate::terminal;
 
 /// How much of a command's text a listing shows.
@@ -73,10 +73,16 @@ pub struct Process {
 impl Process {
     /// `spare` is taken if it fits.
     pub fn start(task: &Task, keeper: Keeper, before: Reading, spare: &mut Option<Plumbing>) -> io::Result<Self> {
-        let start = if let Task::Command(start) = task { Some(start) } else { None };
-        let terminal = start.and_then(|start| start.terminal);
-        let Plumbing { stdin, outputs, reports, theirs } =
+        let terminal = if let Task::Command(start) = task { start.terminal } else { None };
+        let Plumbing { ends, theirs } =
             spare.take_if(|_| terminal.is_none()).map_or_else(|| Plumbing::new(terminal), Ok)?;
+        keeper.assign(task, &theirs)?;
+        Ok(Self::new(task, keeper, before, ends))
+    }
+
+    /// For a task that its keeper has just been given.
+    pub fn new(task: &Task, keeper: Keeper, before: Reading, Ends { stdin, outputs, reports }: Ends) -> Self {
+        let start = if let Task::Command(start) = task { Some(start) } else { None };
         let has_input = match task {
             Task::Command(start) => start.stdin || start.terminal.is_some(),
             Task::File { operation, .. } => operation.takes_input(),
@@ -84,9 +90,8 @@ impl Process {
         if start.is_none() && has_input {
             let _ = fcntl_setpipe_size(&stdin, stockade_wire::WINDOW);
         }
-        keeper.assign(task, &theirs)?;
         let began = Instant::now();
-        Ok(Self {
+        Self {
             command: start.map(|start| describe(start)),
             keeper: Some(keeper.pid),
             reusable: Some(keeper),
@@ -104,7 +109,7 @@ impl Process {
             outputs,
             reports: Some(reports),
             ..Self::default()
-        })
+        }
     }
 
     /// A command of an earlier agent's.

@@ -15,6 +15,7 @@ use crate::limits::{Reading, is_disk_full};
 use crate::output::{Arena, Reader, STALL};
 use crate::pipe::Plumbing;
 use crate::process::{Pipe, Process};
+use crate::standby::Standby;
 use crate::terminal;
 
 pub type Key = u64;
@@ -27,6 +28,8 @@ const PATROL: Duration = Duration::from_secs(1);
 const LAST_WORDS: Duration = Duration::from_millis(40);
 /// How long a named shell gets to write down its state at a timeout.
 const SAVING: Duration = Duration::from_millis(250);
+/// Under a lower limit of processes, a standby that is just ending might be in the next command's way.
+const ROOM_FOR_STANDBY: u64 = 16;
 
 pub struct Table {
     boot: Boot,
@@ -36,6 +39,9 @@ pub struct Table {
     arena: Arena,
     spare_keeper: Option<Keeper>,
     spare_plumbing: Option<Plumbing>,
+    standby: Option<Standby>,
+    /// A keeper has been killed, and what was below it may live on.
+    may_have_strays: bool,
     next_key: Key,
     buffer: Vec<u8>,
     last_patrol: Instant,
@@ -53,6 +59,8 @@ impl Table {
             arena,
             spare_keeper: None,
             spare_plumbing: None,
+            standby: None,
+            may_have_strays: false,
             buffer: vec![0; MAX_DATA],
             last_patrol: Instant::now(),
             refused_forks_seen: 0,
@@ -123,19 +131,37 @@ impl Table {
             let why = format_args!("{MAX_ALIVE} commands still have processes, which is the limit");
             return Err(Failure::new(FailureKind::ProcessLimit, why));
         }
+        let released = self.standby.take().and_then(|standby| standby.release(&task));
+        let process = released.map_or_else(|| self.start_anew(&task), Ok)?;
+        self.next_key += 1;
+        self.processes.insert(self.next_key, process);
+        Ok(self.next_key)
+    }
+
+    fn start_anew(&mut self, task: &Task) -> Result<Process, Failure> {
         // On gVisor the disk is slow to ask, and a command far slower to start, so it need not wait.
         let is_late = crate::is_on_gvisor();
         let before = if is_late { Reading::of_counters(&self.boot) } else { Reading::take(&self.boot) };
-        let mut start = |keeper| Process::start(&task, keeper, before, &mut self.spare_plumbing);
+        let mut start = |keeper| Process::start(task, keeper, before, &mut self.spare_plumbing);
         // The spare may have been killed.
         let mut process = match self.spare_keeper.take().map(&mut start) {
             Some(Ok(process)) => process,
             _ => Keeper::start(&self.boot.entry).and_then(start).map_err(start_failure)?,
         };
         process.before.disk_full |= is_late && is_disk_full(&self.boot);
-        self.next_key += 1;
-        self.processes.insert(self.next_key, process);
-        Ok(self.next_key)
+        Ok(process)
+    }
+
+    pub fn expect_command(&mut self) {
+        let is_quiet = !self.may_have_strays && self.processes.values().all(Process::is_gone);
+        if is_quiet && self.standby.is_none() && self.boot.pids >= ROOM_FOR_STANDBY {
+            let keeper = self.spare_keeper.take().or_else(|| Keeper::start(&self.boot.entry).ok());
+            self.standby = keeper.and_then(|keeper| Standby::order(keeper, || Reading::take(&self.boot)));
+        }
+    }
+
+    pub fn dismiss_standby(&mut self) {
+        self.standby = None;
     }
 
     /// On gVisor a fork takes ten milliseconds, so the first is made while no command waits for it.
@@ -198,8 +224,9 @@ impl Table {
 
     /// Collects ended children: keepers, and any orphan whose keeper was killed.
     pub fn reap(&mut self) {
-        while let Ok(Some((pid, _))) = wait(WaitOptions::NOHANG) {
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             if let Some(process) = self.processes.values_mut().find(|process| process.keeper == Some(pid)) {
+                self.may_have_strays |= status.signaled();
                 process.keeper = None;
             }
         }
@@ -242,7 +269,8 @@ impl Table {
         // A reader may turn out to have stalled.
         let is_clogged = self.processes.values().any(|it| it.is_running_command() && it.output.is_clogged());
         let recheck = is_clogged.then(|| Instant::now() + STALL / 4);
-        self.processes.values().filter_map(Process::next_wake).chain(patrol).chain(recheck).min()
+        let dismissal = self.standby.as_ref().map(|standby| standby.until);
+        self.processes.values().filter_map(Process::next_wake).chain(patrol).chain(recheck).chain(dismissal).min()
     }
 
     /// The time that the sandbox was paused counts against no timeout.
@@ -256,6 +284,7 @@ impl Table {
     pub fn keep_time(&mut self) {
         let now = Instant::now();
         let is_due = |at: Option<Instant>| at.is_some_and(|at| at <= now);
+        self.standby.take_if(|standby| standby.until <= now);
         let (mut doomed, mut ended) = (Vec::new(), Vec::new());
         for (&key, process) in &mut self.processes {
             if is_due(process.deadline) {

@@ -26,16 +26,12 @@ pub struct User {
     agents_ids: (Uid, Gid),
 }
 
-impl User {
-    /// `wanted` is a name or uid, with an optional `:` and group name or gid.
-    pub fn find(wanted: &str) -> Result<Self, Failure> {
-        let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
-        Self::parse(wanted, &read("/etc/passwd"), &read("/etc/group"))
-            .ok_or_else(|| Failure::new(FailureKind::UnknownUser, format_args!("the sandbox has no user `{wanted}`")))
-    }
+/// The two files, read by a process that must not wait.
+pub struct Tables([String; 2]);
 
-    /// Nothing also where the sandbox has made a table large, or something that a read might wait for.
-    pub fn find_at_once(wanted: &str) -> Option<Self> {
+impl Tables {
+    /// Nothing where the sandbox has made one large, or something that a read might wait for.
+    pub fn read_at_once() -> Option<Self> {
         let read = |path| {
             let mut text = Vec::with_capacity(SMALL_TABLE);
             match rustix::fs::open(path, OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()) {
@@ -44,7 +40,20 @@ impl User {
             };
             (text.len() < SMALL_TABLE).then(|| String::from_utf8_lossy(&text).into_owned())
         };
-        Self::parse(wanted, &read("/etc/passwd")?, &read("/etc/group")?)
+        Some(Self([read("/etc/passwd")?, read("/etc/group")?]))
+    }
+
+    pub fn find(&self, wanted: &str) -> Option<User> {
+        User::parse(wanted, &self.0[0], &self.0[1])
+    }
+}
+
+impl User {
+    /// `wanted` is a name or uid, with an optional `:` and group name or gid.
+    pub fn find(wanted: &str) -> Result<Self, Failure> {
+        let read = |path| String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+        Self::parse(wanted, &read("/etc/passwd"), &read("/etc/group"))
+            .ok_or_else(|| Failure::new(FailureKind::UnknownUser, format_args!("the sandbox has no user `{wanted}`")))
     }
 
     fn parse(wanted: &str, passwd: &str, group: &str) -> Option<Self> {

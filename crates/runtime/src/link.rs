@@ -20,6 +20,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How many requests and input frames may wait to be written.
 const QUEUED: usize = 32;
+/// A stream that is never open, so the refusal of an older agent is dropped.
+const FOR_HINTS: u32 = 0;
 
 /// A frame, or its header and its payload.
 type Outgoing = (Vec<u8>, Bytes, Option<OwnedSemaphorePermit>);
@@ -117,7 +119,8 @@ impl Link {
             if self.is_closed() {
                 return Err(Closed);
             }
-            let id = (1..).map(|step| streams.last_id.wrapping_add(step)).find(|id| !streams.open.contains_key(id));
+            let is_free = |id: &u32| *id != FOR_HINTS && !streams.open.contains_key(id);
+            let id = (1..).map(|step| streams.last_id.wrapping_add(step)).find(is_free);
             let id = id.ok_or(Closed)?;
             streams.last_id = id;
             streams.open.insert(
@@ -128,6 +131,13 @@ impl Link {
         };
         self.shared.send(Some(place), |out| Frame::put_json(out, Kind::Open, id, request));
         Ok(Stream { input: Input { id, shared: self.shared.clone(), credit }, items, used: 0 })
+    }
+
+    /// For a request that has no answer, and may be left out.
+    pub fn hint(&self, request: &Request) {
+        if let Ok(place) = self.shared.queue.clone().try_acquire_owned() {
+            self.shared.send(Some(place), |out| Frame::put_json(out, Kind::Open, FOR_HINTS, request));
+        }
     }
 
     /// For a request that the agent answers at once, with one event.

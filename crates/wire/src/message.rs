@@ -14,6 +14,8 @@ pub enum Request {
     Hello { oldest: u32, newest: u32 },
     /// Gets `Started`, output and `Exited`. The process goes on if the stream or the link ends.
     Start(Box<Start>),
+    /// A hint that a `Start` without a terminal is likely to follow. It gets nothing, and goes on stream 0.
+    Expect,
     /// Like `Start`, for a process that exists. With `until`, it gets `Done` there instead of `Exited`.
     Attach { process: String, from: Offsets, until: Option<Offsets> },
     /// Gets `Exited`.

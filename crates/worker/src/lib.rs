@@ -222,6 +222,9 @@ pub trait Worker: Storage + Reviews + Meters + Travel {
     /// A hint that an isolate is about to be asked for. Nothing of the call is passed, or runs, yet.
     fn expect_isolate(&self, language: Language);
 
+    /// The same for a command. It wakes nothing, and is passed over unless the sandbox is that project's.
+    fn expect_command(&self, project: &Name, id: &SandboxId);
+
     /// Sandboxes trust a new certificate authority from their next start. Those that run keep theirs until then.
     async fn rotate_authority(&self, pem: String) -> Result<()>;
 

@@ -18,6 +18,17 @@ pub fn is_alive(pid: u32) -> bool {
     read(format!("/proc/{pid}/stat")).rsplit_once(") ").is_some_and(|(_, fields)| !fields.starts_with('Z'))
 }
 
+/// A field of its status, or the last word of that.
+pub fn status_of(pid: u32, field: &str) -> Option<u32> {
+    let status = read(format!("/proc/{pid}/status"));
+    status.lines().find(|line| line.starts_with(field))?.split_whitespace().last()?.parse().ok()
+}
+
+pub fn children_of(parent: u32) -> Vec<u32> {
+    let pids = entries("/proc").filter_map(|path| path.file_name()?.to_str()?.parse().ok());
+    pids.filter(|pid| status_of(*pid, "PPid:") == Some(parent)).collect()
+}
+
 /// Processes anywhere on the host that have exactly this argument.
 pub fn processes_with(argument: &str) -> Vec<u32> {
     let pids = entries("/proc").filter_map(|path| path.file_name()?.to_str()?.parse().ok());

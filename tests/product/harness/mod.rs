@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 pub use clients::{E2B_CONFIG, NO_CLIENTS, client_test, clients};
 pub use evidence::{fingerprint, near};
 pub use http::Response;
-pub use kernel::{KernelObjects, is_alive, processes_with};
+pub use kernel::{KernelObjects, children_of, is_alive, processes_with, status_of};
 pub use namespace::in_own_namespaces;
 pub use project::GIT;
 use rustix::process::{Pid, Signal, kill_process};

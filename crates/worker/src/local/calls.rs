@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use stockade_api::{
-    Code, Error, Language, Offsets, Outcome, Process, ProcessId, Result, SandboxId, TerminalSize, Tier, Workspace,
+    Code, Error, Language, Name, Offsets, Outcome, Process, ProcessId, Result, SandboxId, TerminalSize, Tier, Workspace,
 };
 use stockade_egress::Overseer;
 use stockade_policy::{Grant, Sources};
@@ -26,6 +26,14 @@ impl Worker for LocalWorker {
 
     fn expect_isolate(&self, language: Language) {
         self.engines.alert(language);
+    }
+
+    fn expect_command(&self, project: &Name, id: &SandboxId) {
+        // The way to a kernel of its own takes longer than what the hint could save.
+        let sandbox = self.find(id).ok().filter(|it| it.blueprint.project == *project && !it.instance.has_own_kernel());
+        if let Some(link) = sandbox.and_then(|it| it.instance.link()) {
+            link.hint(&stockade_wire::Request::Expect);
+        }
     }
 
     async fn check_tier(&self, tier: Tier) -> Result<Boundary> {
