@@ -128,9 +128,10 @@ attempt("packet", libc.socket(socket.AF_PACKET, socket.SOCK_RAW, 0))
 attempt("netfilter", libc.socket(socket.AF_NETLINK, socket.SOCK_RAW, 12))
 attempt("mknod", libc.mknod(b"/tmp/disk", 0o60600, ctypes.c_ulong(7 << 8)))
 attempt("trace", libc.ptrace(16, 1, 0, 0))
+attempt("ext4", libc.ioctl(libc.open(b"/home/user", 0), 0x660c))
 END"#;
     let expected = "unshare EPERM\nmount EPERM\nclone3 ENOSYS\nio_uring EPERM\nkeyctl EPERM\nbpf EPERM\nvsock EAFNOSUPPORT\n\
-                    packet EAFNOSUPPORT\nnetfilter EPROTONOSUPPORT\nmknod EPERM\ntrace EPERM\n";
+                    packet EAFNOSUPPORT\nnetfilter EPROTONOSUPPORT\nmknod EPERM\ntrace EPERM\next4 ENOTTY\n";
     let id = stockade.create(&[]);
     assert_eq!(as_strongest(&stockade, &id, script), expected);
     let bounding =

@@ -28,6 +28,7 @@ enum Rule {
     Socket,
     SocketPair,
     Personality,
+    Ioctl,
     Clone3,
 }
 
@@ -63,6 +64,7 @@ fn rules() -> BTreeMap<u32, Rule> {
         (libc::SYS_socket, Rule::Socket),
         (libc::SYS_socketpair, Rule::SocketPair),
         (libc::SYS_personality, Rule::Personality),
+        (libc::SYS_ioctl, Rule::Ioctl),
     ];
     allowed.chain(refused).chain(checked).map(|(call, rule)| (call as u32, rule)).collect()
 }
@@ -101,6 +103,12 @@ fn leaf(rule: Rule, pass: Option<[u64; 2]>) -> Code {
             [load(argument_at(0)), branch(BPF_JSET, flags as u32, fail(libc::EPERM), allow())].concat()
         }
         Rule::Personality => when(0, policy::PERSONALITIES, allow(), fail(libc::EPERM)),
+        Rule::Ioctl => {
+            let (only, unknown) = (|bits| statement(BPF_ALU | BPF_AND, bits), || fail(libc::ENOTTY));
+            let by_type = [only(0xff00), one_of(&[policy::FILESYSTEM_IOCTL_TYPE], unknown(), allow())].concat();
+            let others = one_of(policy::REFUSED_IOCTLS, unknown(), by_type);
+            [load(argument_at(1)), only(0xffff), one_of(policy::COMMON_IOCTLS, allow(), others)].concat()
+        }
         Rule::SocketPair => when(0, &[libc::AF_UNIX], allow(), fail(libc::EAFNOSUPPORT)),
         Rule::Socket => {
             let protocol = when(2, policy::INTERNET_PROTOCOLS, allow(), no_protocol());
@@ -216,6 +224,17 @@ mod tests {
             let flags = rng.u64(..) & rng.u64(..) & rng.u64(..);
             let allowed = verdict(&code, ARCHITECTURE, libc::SYS_clone as u32, [flags, 0, 0, 0]) == 0;
             assert_eq!(allowed, flags & 0x7e02_0000 == 0, "{flags:#x}");
+        }
+    }
+
+    #[test]
+    fn a_filesystems_own_ioctls_are_refused_whatever_their_size() {
+        let (code, mut rng) = (compile(None), fastrand::Rng::with_seed(2));
+        for number in 0..=0xffff {
+            let is_refused =
+                matches!(number, 0x6600 | 0x6603..=0x660a | 0x660c..=0x66ff | 0x7601 | 0x7602 | 0x583b | 0x9431);
+            let found = verdict(&code, ARCHITECTURE, libc::SYS_ioctl as u32, [0, rng.u64(..) << 16 | number, 0, 0]);
+            assert_eq!(found, if is_refused { libc::ENOTTY as u32 } else { 0 }, "{number:#x}");
         }
     }
 

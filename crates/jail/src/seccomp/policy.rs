@@ -7,7 +7,7 @@ use libc::*;
 pub const ALLOWED: &[c_long] = &[
     // Descriptors and their data
     SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_preadv, SYS_pwritev, SYS_preadv2,
-    SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup3, SYS_fcntl, SYS_flock, SYS_ioctl, SYS_pipe2,
+    SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup, SYS_dup3, SYS_fcntl, SYS_flock, SYS_pipe2,
     SYS_splice, SYS_tee, SYS_copy_file_range, SYS_readahead, SYS_fallocate, SYS_ftruncate, SYS_truncate, SYS_fsync,
     SYS_fdatasync, SYS_syncfs, SYS_sync_file_range, SYS_memfd_create,
     SYS_io_setup, SYS_io_destroy, SYS_io_submit, SYS_io_cancel, SYS_io_getevents,
@@ -94,6 +94,15 @@ pub const NETLINK_PROTOCOLS: &[c_int] = &[NETLINK_ROUTE, NETLINK_SOCK_DIAG];
 
 /// Plain Linux, no address randomisation (for debuggers), and the query.
 pub const PERSONALITIES: &[c_int] = &[0, ADDR_NO_RANDOMIZE, -1];
+
+/// The `ioctl`s of type `f` are a filesystem's own, such as ext4's for moving extents. An overlay passes none of them on,
+/// and they are refused where there is no overlay too. The numbers are without their size and direction.
+pub const FILESYSTEM_IOCTL_TYPE: c_int = 0x6600;
+/// Of those: `FS_IOC_GETFLAGS`, `FS_IOC_SETFLAGS` and `FS_IOC_FIEMAP`, which any filesystem has.
+pub const COMMON_IOCTLS: &[c_int] = &[0x6601, 0x6602, 0x660b];
+/// The rest that ext4 takes from anyone: `FS_IOC_GETVERSION`, `FS_IOC_SETVERSION`, `FS_IOC_GETFSMAP` and
+/// `FS_IOC_GETFSLABEL`.
+pub const REFUSED_IOCTLS: &[c_int] = &[0x7601, 0x7602, 0x583b, 0x9431];
 
 const FCHMODAT2: c_long = 452;
 const MSEAL: c_long = 462;
