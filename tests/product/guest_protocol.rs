@@ -153,6 +153,29 @@ fn a_standby_ends_by_itself_and_is_never_beside_a_workload() {
 }
 
 #[test]
+fn a_pause_ends_a_standby() {
+    need!(keepers_lend_memory(), "this host may have no standbys");
+    let (_stockade, mut link, agent) = without_server();
+    link.expect(agent);
+    link.open(3, json!({ "pause": { "by_signal": true } }));
+    assert_eq!(link.event(3), "done");
+    wait_for("nothing is left stopped", || children_of(agent).is_empty());
+}
+
+#[test]
+fn there_is_no_standby_under_a_low_limit_of_processes() {
+    let stockade = Stockade::running();
+    need!(stockade.enforces("pids"), "this server cannot limit processes");
+    stockade.create(&["--tier", "container", "--pids", "15"]);
+    stockade.end_server(Signal::KILL);
+    let mut link = Link::to_agent(&stockade);
+    link.open(0, json!("expect"));
+    link.open(3, json!("activity"));
+    link.event(3);
+    assert!(children_of(stockade.agent_pid()).is_empty());
+}
+
+#[test]
 fn a_new_link_resumes_output_by_offset() {
     let stockade = Stockade::running();
     stockade.create(&[]);

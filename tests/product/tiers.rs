@@ -205,17 +205,43 @@ fn emulation_has_to_be_allowed_and_shows_on_the_sandbox_and_its_receipt() {
     }
 }
 
+/// From the pool of a server that has `pool = 2`.
+fn take_warm(stockade: &Stockade) -> String {
+    // The containers' pool has two as well, and a pool's second is begun once its first is ready.
+    wait_for("the pool has one ready", || stockade.instances().len() == stockade.ids().len() + 4);
+    let (earlier, id) = (stockade.instances(), stockade.create(&[]));
+    assert!(
+        earlier.iter().any(|it| fs::read_link(it.join("owner")).is_ok_and(|owner| owner == std::path::Path::new(&id)))
+    );
+    id
+}
+
+#[test]
+fn a_warm_gvisor_sandbox_may_begin_with_a_file_a_terminal_or_a_pause() {
+    need!(tier() == "gvisor", "only there does a child wait in the pool");
+    let stockade = Stockade::with_config("pool = 2");
+    stockade.create(&[]);
+    fs::write(stockade.path("file"), "sent").unwrap();
+    let id = take_warm(&stockade);
+    stockade.ok(&["cp", "file", &format!("{id}:file")]);
+    assert_eq!(stockade.stdout(&id, "cat file"), "sent");
+
+    let on_terminal = json!({ "command": "test -t 1", "tty": { "cols": 80, "rows": 24 } });
+    assert_eq!(stockade.exec(&take_warm(&stockade), on_terminal)["exit_code"], 0);
+
+    let id = take_warm(&stockade);
+    assert_eq!(stockade.json(&["snapshot", "create", &id, "--name", "early"])["memory_carried"], true);
+    for id in [id, stockade.create(&["--template", "early"])] {
+        assert_eq!(stockade.stdout(&id, "echo here"), "here\n");
+    }
+}
+
 #[test]
 fn a_warm_gvisor_sandbox_shows_nothing_of_its_rehearsal_and_has_a_containers_capabilities() {
     need!(tier() == "gvisor", "only gvisor rehearses");
     let stockade = Stockade::with_config("pool = 2");
     stockade.create(&[]);
-    // The containers' pool has two as well, and a pool's second is begun once its first is ready.
-    wait_for("the pool has one ready", || stockade.instances().len() == 5);
-    let (earlier, id) = (stockade.instances(), stockade.create(&[]));
-    assert!(
-        earlier.iter().any(|it| fs::read_link(it.join("owner")).is_ok_and(|owner| owner == std::path::Path::new(&id)))
-    );
+    let id = take_warm(&stockade);
     assert_eq!(stockade.request("GET", &format!("/sandboxes/{id}/processes"), "").expect(200)["items"], json!([]));
     let bounding = "grep CapBnd /proc/self/status";
     assert_eq!(stockade.stdout(&id, bounding), stockade.stdout(&stockade.create(&["--tier", "container"]), bounding));

@@ -19,7 +19,7 @@ use crate::pipe::{Ends, Plumbing};
 use crate::process::Process;
 use crate::user::Tables;
 
-/// The command may be refused, or wait for an approval.
+/// The command may be refused, or wait for an approval. On gVisor the hint comes long before, in the warm pool.
 const PATIENCE: Duration = Duration::from_millis(100);
 
 /// The agent's side. Once this is dropped, the child and its keeper end.
@@ -27,19 +27,31 @@ pub struct Standby {
     keeper: Keeper,
     ends: Ends,
     before: Reading,
-    pub until: Instant,
+    pub until: Option<Instant>,
 }
 
 impl Standby {
     pub fn order(keeper: Keeper, read_limits: impl FnOnce() -> Reading) -> Option<Self> {
         let Plumbing { ends, theirs } = Plumbing::new(None).ok()?;
         keeper.stand_by(&theirs).ok()?;
-        Some(Self { keeper, ends, before: read_limits(), until: Instant::now() + PATIENCE })
+        let until = (!crate::is_on_gvisor()).then(|| Instant::now() + PATIENCE);
+        Some(Self { keeper, ends, before: read_limits(), until })
+    }
+
+    pub fn keeper(&self) -> Pid {
+        self.keeper.pid
+    }
+
+    /// Returns when both are gone. A keeper that lends its memory cannot be stopped, or saved.
+    pub fn dismiss(self) {
+        let keeper = self.keeper.pid;
+        drop(self);
+        crate::descendants::kill_all(keeper);
     }
 
     /// Gives nothing, and has begun nothing, if the task does not fit or the keeper has gone.
     pub fn release(self, task: &Task) -> Option<Process> {
-        let fits = matches!(task, Task::Command(start) if start.terminal.is_none());
+        let fits = !matches!(task, Task::Command(start) if start.terminal.is_some());
         (fits && self.keeper.release(task).is_ok()).then(|| Process::new(task, self.keeper, self.before, self.ends))
     }
 }

@@ -161,7 +161,7 @@ impl Table {
     }
 
     pub fn dismiss_standby(&mut self) {
-        self.standby = None;
+        self.standby.take().into_iter().for_each(Standby::dismiss);
     }
 
     /// On gVisor a fork takes ten milliseconds, so the first is made while no command waits for it.
@@ -225,6 +225,7 @@ impl Table {
     /// Collects ended children: keepers, and any orphan whose keeper was killed.
     pub fn reap(&mut self) {
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            self.standby.take_if(|standby| standby.keeper() == pid);
             if let Some(process) = self.processes.values_mut().find(|process| process.keeper == Some(pid)) {
                 self.may_have_strays |= status.signaled();
                 process.keeper = None;
@@ -269,7 +270,7 @@ impl Table {
         // A reader may turn out to have stalled.
         let is_clogged = self.processes.values().any(|it| it.is_running_command() && it.output.is_clogged());
         let recheck = is_clogged.then(|| Instant::now() + STALL / 4);
-        let dismissal = self.standby.as_ref().map(|standby| standby.until);
+        let dismissal = self.standby.as_ref().and_then(|standby| standby.until);
         self.processes.values().filter_map(Process::next_wake).chain(patrol).chain(recheck).chain(dismissal).min()
     }
 
@@ -284,7 +285,7 @@ impl Table {
     pub fn keep_time(&mut self) {
         let now = Instant::now();
         let is_due = |at: Option<Instant>| at.is_some_and(|at| at <= now);
-        self.standby.take_if(|standby| standby.until <= now);
+        self.standby.take_if(|standby| is_due(standby.until));
         let (mut doomed, mut ended) = (Vec::new(), Vec::new());
         for (&key, process) in &mut self.processes {
             if is_due(process.deadline) {

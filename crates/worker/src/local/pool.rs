@@ -115,6 +115,7 @@ impl Shared {
         let start = async {
             if self.tier == Tier::Gvisor {
                 startup::rehearse(self.guest(&instance)?).await?;
+                instance.link().inspect(|link| link.hint(&stockade_wire::Request::Expect));
             }
             startup::run(&self.guest(&instance)?, &self.startup, &Default::default()).await
         };
