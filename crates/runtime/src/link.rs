@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::io::{self, IoSlice};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Once, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -22,6 +23,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const QUEUED: usize = 32;
 /// A stream that is never open, so the refusal of an older agent is dropped.
 const FOR_HINTS: u32 = 0;
+
+/// How many links are closed, and not yet dropped.
+static CLOSED: AtomicUsize = AtomicUsize::new(0);
 
 /// A frame, or its header and its payload.
 type Outgoing = (Vec<u8>, Bytes, Option<OwnedSemaphorePermit>);
@@ -51,6 +55,7 @@ struct Shared {
     socket: Weak<OwnedWriteHalf>,
     queue: Arc<Semaphore>,
     streams: Mutex<Streams>,
+    counted_as_closed: Once,
 }
 
 #[derive(Default)]
@@ -84,7 +89,7 @@ impl Link {
         let ((outgoing, pending), writer, (unwritten, streams)) =
             (mpsc::unbounded_channel(), Arc::new(writer), Default::default());
         let (socket, queue) = (Arc::downgrade(&writer), Arc::new(Semaphore::new(QUEUED)));
-        let shared = Arc::new(Shared { outgoing, unwritten, socket, queue, streams });
+        let shared = Arc::new(Shared { outgoing, unwritten, socket, queue, streams, counted_as_closed: Once::new() });
         let link = Self { task: tokio::spawn(serve(shared.clone(), reader, writer, pending)).abort_handle(), shared };
         match link.ask(&Request::Hello { oldest: OLDEST_VERSION, newest: VERSION }).await {
             Ok(Event::Welcome { version }) if (OLDEST_VERSION..=VERSION).contains(&version) => Ok(link),
@@ -95,6 +100,11 @@ impl Link {
 
     pub fn is_closed(&self) -> bool {
         self.shared.queue.is_closed()
+    }
+
+    /// Whether any in this process may be, which is quicker to know than to ask thousands.
+    pub fn any_is_closed() -> bool {
+        CLOSED.load(Ordering::SeqCst) > 0
     }
 
     pub fn has_streams(&self) -> bool {
@@ -161,6 +171,12 @@ impl Drop for Link {
     }
 }
 
+impl Drop for Shared {
+    fn drop(&mut self) {
+        CLOSED.fetch_sub(self.counted_as_closed.is_completed().into(), Ordering::SeqCst);
+    }
+}
+
 impl Shared {
     fn send(&self, place: Option<OwnedSemaphorePermit>, put: impl FnOnce(&mut Vec<u8>)) {
         let mut bytes = Vec::new();
@@ -181,6 +197,7 @@ impl Shared {
     }
 
     fn close(&self) {
+        self.counted_as_closed.call_once(|| _ = CLOSED.fetch_add(1, Ordering::SeqCst));
         self.queue.close();
         self.streams.lock().open.clear();
     }

@@ -13,11 +13,12 @@ pub struct Counters {
     pub memory_bytes: u64,
 }
 
-/// Keeps open the two files that each command's records need.
+/// Keeps their files open, since opening one costs several times as much as reading it.
 #[derive(Default)]
 pub struct Gauges {
     cpu: OnceLock<File>,
     peak: OnceLock<File>,
+    memory: OnceLock<File>,
 }
 
 /// The first number in the file.
@@ -46,7 +47,7 @@ impl Gauges {
 
     pub fn counters(&self, of: &Cgroup) -> Option<Counters> {
         let name = if of.unified { "memory.current" } else { "memory.usage_in_bytes" };
-        let memory_bytes = number(&OnceLock::new(), of.folder(Controller::Memory)?, name)?;
+        let memory_bytes = number(&self.memory, of.folder(Controller::Memory)?, name)?;
         Some(Counters { cpu_ns: self.cpu_ns(of)?, memory_bytes })
     }
 }

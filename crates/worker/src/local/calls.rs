@@ -133,6 +133,9 @@ impl Worker for LocalWorker {
     }
 
     async fn lost(&self) -> Vec<SandboxId> {
+        if !stockade_runtime::link::Link::any_is_closed() {
+            return Vec::new();
+        }
         let sandboxes = self.sandboxes.lock();
         let lost = sandboxes.iter().filter(|(_, it)| it.instance.link().is_some_and(|link| link.is_closed()));
         lost.map(|(id, _)| id.clone()).collect()
