@@ -95,7 +95,7 @@ impl Control {
         deleted.map(drop)
     }
 
-    /// Nothing of it could outlast the server, so one write does for all the steps. Says whether it was still there.
+    /// Nothing of it could outlast the server, so its steps need not be written one by one. Says whether it was still there.
     async fn delete_isolate(&self, caller: &Caller, id: &SandboxId, call: Ending) -> Result<bool> {
         let _held = self.locks.hold(id).await;
         let mut operation = Operation::new(caller, "delete", "")?.on(id);

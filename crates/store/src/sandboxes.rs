@@ -5,6 +5,7 @@ use stockade_api::{
     Code, Error, Limit, Limits, Name, OnIdle, Result, SandboxId, State, Tier, VolumeMount, WorkspaceId,
 };
 
+use crate::connection::Database;
 use crate::rows::{count, json, json_if_set, parsed, parsed_if_set, signed, to_json};
 use crate::sql::{
     NONE, Row, Transaction, all, changed, execute, first, lock_project, lock_projects_of, params, prefetch,
@@ -386,6 +387,8 @@ impl Store {
 
     /// A whole deletion, for a sandbox of which nothing is left: the end of its `last` operation, and then the `intent` and
     /// `ending` of this one. Says whether it was this worker's and not deleted; if not, nothing is written.
+    ///
+    /// On SQLite it waits only for `last`. The rest takes three times as long, and a sandbox that nobody owns is removed anyway.
     pub async fn record_deletion(
         &self,
         id: SandboxId,
@@ -394,18 +397,31 @@ impl Store {
         reading: Option<Reading>,
         ending: Ending,
     ) -> Result<bool> {
-        let sql = "DELETE FROM sandboxes WHERE id = $1 AND worker = $2 AND state <> 'deleted'";
-        self.write(move |transaction| {
+        let sandbox = id.clone();
+        let delete = move |transaction: &Transaction, last: Option<&Ending>| {
+            let sql = "DELETE FROM sandboxes WHERE id = $1 AND worker = $2 AND state <> 'deleted'";
             lock_project(transaction, &intent.project)?;
             if changed(transaction, sql, [id.as_str(), transaction.worker()])? == 0 {
                 return Ok(false);
             }
-            last.record(transaction)?;
+            last.map_or(Ok(()), |last| last.record(transaction))?;
             intent.insert(transaction, None)?;
             metering::enter_state(transaction, &id, State::Deleted, reading)?;
             ending.record(transaction).map(|()| true)
-        })
-        .await
+        };
+        let Database::Sqlite(file) = &self.database else {
+            return self.write(move |transaction| delete(transaction, Some(&last))).await;
+        };
+        let end_last = move |transaction: &Transaction| {
+            let sql = "SELECT 1 FROM sandboxes WHERE id = $1 AND state <> 'deleted'";
+            let found = first(transaction, sql, [sandbox.as_str()], |_| Ok(()))?;
+            found.map_or(Ok(false), |()| last.record(transaction).map(|()| true))
+        };
+        let was_there = self.write(end_last).await?;
+        if was_there {
+            file.write_behind(move |transaction| delete(transaction, None).map(drop));
+        }
+        Ok(was_there)
     }
 
     /// Only of one that is this worker's.

@@ -6,6 +6,7 @@
 use std::fs;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
@@ -27,6 +28,8 @@ type Job = Box<dyn FnOnce(&mut Database) + Send>;
 pub struct File {
     database: Arc<Mutex<Database>>,
     queue: mpsc::Sender<Job>,
+    /// How many writes in the queue have nobody waiting for them. No later call may pass those.
+    owed: Arc<AtomicUsize>,
     pub path: PathBuf,
 }
 
@@ -69,7 +72,7 @@ impl File {
         };
         let thread = |name: &str| std::thread::Builder::new().name(name.into());
         thread("store").spawn(serve).and(thread("checkpoint").spawn(keep_short)).map_err(Error::internal)?;
-        Ok(Self { database, queue, path })
+        Ok(Self { database, queue, owed: Arc::default(), path })
     }
 
     pub async fn flush(&self) -> Result<()> {
@@ -90,10 +93,24 @@ impl File {
         work: impl Fn(Backend) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let work = move |database: &mut Database| database.transact(mode, &work);
-        if let Some(mut database) = self.database.try_lock() {
+        if self.owed.load(Ordering::SeqCst) == 0
+            && let Some(mut database) = self.database.try_lock()
+        {
             return work(&mut database);
         }
         self.enqueue(work).await
+    }
+
+    /// Returns at once, and yet every later call sees what it writes. A failure is only logged, and a kill just then loses it.
+    pub fn write_behind(&self, work: impl Fn(&Transaction) -> Result<()> + Send + 'static) {
+        let owed = self.owed.clone();
+        owed.fetch_add(1, Ordering::SeqCst);
+        let _ = self.queue.send(Box::new(move |database| {
+            if let Err(error) = database.transact(Mode::Write, &|on| work(&Transaction::new(on, LOCAL_WORKER))) {
+                tracing::error!(%error, "cannot write to the database");
+            }
+            owed.fetch_sub(1, Ordering::SeqCst);
+        }));
     }
 
     async fn enqueue<T: Send + 'static>(

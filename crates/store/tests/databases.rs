@@ -42,6 +42,24 @@ async fn a_sandbox_is_found_by_name_id_or_prefix_and_changes_only_from_what_it_i
 }
 
 #[tokio::test]
+async fn a_whole_deletion_is_seen_by_the_very_next_call_and_happens_once() {
+    on_both(async |store, _| {
+        let ending = |intent| Ending { intent, outcome: "ok".into(), has_run: false };
+        for number in 0..100 {
+            let (id, deletion) = (add(&store, &format!("a{number}"), None).await.unwrap().id, intent());
+            let delete = || {
+                store.record_deletion(id.clone(), ending(intent()), deletion.clone(), None, ending(deletion.clone()))
+            };
+            assert!(delete().await.unwrap());
+            assert!(store.sandbox(id.clone()).await.unwrap().is_none());
+            assert_eq!(store.account(None, project(), id.to_string()).await.unwrap().state, State::Deleted);
+            assert!(!delete().await.unwrap());
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn quotas_budgets_and_totals_hold_when_workers_race() {
     on_both(async |store, other| {
         let request =
