@@ -62,6 +62,10 @@ fn under_fault(stockade: &Stockade, mut strace: Command, path: &str, body: &str)
     // Asked politely, it may wait for ever for a process that it has killed.
     strace.kill().and_then(|()| strace.wait()).unwrap();
     wait_for("the server has ended", || status != 0 || stockade.server_pid() != Some(pid));
+    // The fault may have met the audit log's writer, and then nothing is done until that has worked again.
+    wait_for("the log is written", || {
+        status == 0 || stockade.output(&["audit", "--after", "1000000"]).status.success()
+    });
     (200..300).contains(&status)
 }
 
