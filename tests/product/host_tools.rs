@@ -71,7 +71,7 @@ fn bench_reports_every_measure_and_cleans_up() {
             all("timings").filter(|it| it["target"] != 10.0 || it["baseline_name"] != "bwrap").collect();
         assert_eq!(
             timings.iter().map(|it| it["stockade"]["runs"].clone()).collect::<Vec<_>>(),
-            [20, 2, 2, 20, 5, 2, 2, 3, 3, 5, 5, 2, 2, 2, 7, 7, 21, 21, 3, 2, 2, 10, 3, 11, 11]
+            [20, 2, 2, 20, 5, 2, 2, 11, 11, 5, 5, 2, 2, 2, 7, 7, 21, 21, 3, 2, 2, 2, 10, 3, 11, 11]
         );
         assert!([0, 1].iter().all(|way| report["egress"][way]["ratio"].as_f64() > Some(0.0)));
         let rates = report["transfers"]["rates"].as_array().unwrap();

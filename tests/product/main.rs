@@ -23,6 +23,7 @@ mod files;
 mod gpus;
 mod guest_protocol;
 mod harness;
+mod home;
 mod host_tools;
 mod identity;
 mod images;

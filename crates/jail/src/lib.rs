@@ -7,6 +7,7 @@ mod additions;
 pub mod cgroup;
 pub mod copies;
 mod daemon;
+mod direct;
 pub mod disk;
 mod error;
 mod folder_disk;

@@ -73,6 +73,8 @@ pub struct Overlay {
     pub top: Option<Top>,
     /// Whether the last layer is a folder of the host's own, whose mount Stockade does not choose.
     pub over_host: bool,
+    /// A folder in it that is empty in all those layers. Where that pays, it is a mount of its own, past the overlay.
+    pub direct: Option<PathBuf>,
 }
 
 /// A disk that outlives the sandbox.
@@ -200,7 +202,8 @@ impl Builder<'_> {
     fn mount_overlay(&self, overlay: &Overlay, layers: &str, target: &Path) -> io::Result<()> {
         let home = format!("disk/{LAYERS}/{}", overlay.name);
         let (upper, work) = (format!("{home}/upper"), format!("{home}/work"));
-        if !Path::new(&work).exists() {
+        let is_new = !Path::new(&home).exists();
+        if is_new || !Path::new(&work).exists() {
             fs::create_dir_all(&upper).context("prepare the sandbox's disk")?;
             if let Some(Top { uid, gid, mode }) = overlay.top {
                 lchown(&upper, Some(self.ids.outside(uid)), Some(self.ids.outside(gid)))?;
@@ -215,7 +218,11 @@ impl Builder<'_> {
             IdMap::Subordinate | IdMap::Single(..) => "userxattr",
         };
         let options = format!("lowerdir={layers},upperdir={upper},workdir={work},index=off,metacopy=off,{features}");
-        mounts::filesystem("overlay", target, MountFlags::NODEV, &options)
+        mounts::filesystem("overlay", target, MountFlags::NODEV, &options)?;
+        // Without root the layer is on the host's own filesystem, and a kernel of the sandbox's own would gain little.
+        let pays = matches!(self.ids, IdMap::Range(_)) && self.plan.nest.is_none();
+        let folder = overlay.direct.as_deref().filter(|_| pays);
+        crate::direct::show(home.as_ref(), target, folder, is_new).context("mount a folder of the sandbox's disk")
     }
 
     fn make_dev(&self) -> io::Result<()> {

@@ -10,7 +10,8 @@ use super::{PROGRAM, with_this_program};
 use crate::print;
 use crate::scratch::{PINNED_NAME, Server, delete_all};
 
-const ROUNDS: usize = 3;
+/// One download takes only tenths of a second.
+const ROUNDS: usize = 11;
 /// What a sandbox trusts beside the host's roots.
 const TRUSTED_INSIDE: &str = "/etc/stockade/ca.pem";
 

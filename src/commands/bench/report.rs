@@ -47,7 +47,7 @@ pub struct Timing {
     baseline: Option<Summary>,
     /// A ratio or a difference, as `unit` says.
     result: Option<f64>,
-    target: f64,
+    target: Option<f64>,
     unit: &'static str,
     met: Option<bool>,
 }
@@ -57,9 +57,13 @@ impl Timing {
         Self::new(measure.into(), pair, baseline, (times, "x"), |ours, theirs| ours / theirs)
     }
 
+    pub fn without_target(measure: String, pair: Pair, baseline: &'static str) -> Self {
+        Self { target: None, met: None, ..Self::at_most_times(measure, pair, baseline, 0.0) }
+    }
+
     pub fn times_faster(measure: impl Into<String>, pair: Pair, baseline: &'static str, times: f64) -> Self {
         let timing = Self::new(measure.into(), pair, baseline, (-times, "x faster"), |ours, theirs| -theirs / ours);
-        Self { result: timing.result.map(f64::abs), target: times, ..timing }
+        Self { result: timing.result.map(f64::abs), target: Some(times), ..timing }
     }
 
     pub fn at_most_plus(measure: impl Into<String>, pair: Pair, baseline: &'static str, ms: f64) -> Self {
@@ -85,12 +89,13 @@ impl Timing {
         let (stockade, baseline) = (pair.stockade.summary(), pair.baseline.summary());
         let result = stockade.as_ref().zip(baseline.as_ref()).map(|(ours, theirs)| compare(ours.p50_ms, theirs.p50_ms));
         let met = result.zip(stockade.as_ref()).map(|(result, ours)| result <= target && ours.failures == 0);
-        Self { measure, stockade, baseline_name, baseline, result, target, unit, met }
+        Self { measure, stockade, baseline_name, baseline, result, target: Some(target), unit, met }
     }
 
     fn rows(&self) -> impl Iterator<Item = [String; 7]> {
         let verdict = self.result.map_or("no baseline".into(), |result| {
-            format!("{result:.2} {}; target {}: {}", self.unit, self.target, verdict(self.met == Some(true)))
+            let judged = self.target.map(|target| format!("target {target}: {}", verdict(self.met == Some(true))));
+            format!("{result:.2} {}; {}", self.unit, judged.as_deref().unwrap_or("no target"))
         });
         let sides = [
             (self.measure.clone(), &self.stockade, verdict),

@@ -7,7 +7,6 @@ use std::process::Command;
 use std::time::Instant;
 
 use stockade_api::{CreateSandbox, Error, ExecRequest, Result};
-use stockade_client::Copy;
 
 use super::Args;
 use super::host::PATH;
@@ -23,6 +22,19 @@ const BUILDS: u32 = 8;
 const UNPACKINGS: u32 = 16;
 const FUNCTIONS_IN_FILE: u64 = 40;
 const BUILD: &str = "ls *.c | xargs -P 2 -n 1 cc -O2 -c && cc -o tests *.o && ./tests";
+const UNPACK: &str = "tar --no-same-owner -xf files.tar";
+/// As a workspace is, and all of an image.
+const ON_OVERLAY: &str = "/tmp/work";
+const AT_HOME: &str = "/home/user/work";
+
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    folder: &'a Path,
+    command: &'a str,
+    /// Where the folder goes in a sandbox.
+    place: &'a str,
+    rounds: u32,
+}
 
 pub async fn measure(server: &Server, args: &Args) -> Result<Vec<Timing>> {
     let (sources, archived, files) = (server.dir.join("sources"), server.dir.join("archived"), args.scaled(20_000));
@@ -33,18 +45,22 @@ pub async fn measure(server: &Server, args: &Args) -> Result<Vec<Timing>> {
         Ok(())
     };
     make().map_err(|error| Error::data_io("make the files to measure with", &error))?;
+    let build = Job { folder: &sources, command: BUILD, place: ON_OVERLAY, rounds: BUILDS };
+    let unpack = Job { folder: &archived, command: UNPACK, place: AT_HOME, rounds: UNPACKINGS };
     let mut jobs = vec![
-        ("build and test of a generated C project".into(), &sources, BUILD, BUILDS, 1.15),
-        (format!("unpacking {files} small files"), &archived, "tar --no-same-owner -xf files.tar", UNPACKINGS, 1.6),
+        ("build and test of a generated C project".into(), build, Some(1.15)),
+        (format!("unpacking {files} small files, in the home"), unpack, Some(1.6)),
+        ("the same elsewhere, on an overlay".into(), Job { place: ON_OVERLAY, ..unpack }, None),
     ];
     if let Some((folder, command)) = args.project.as_ref().zip(args.project_command.as_deref()) {
-        jobs.push(("build and test of the project given".into(), folder, command, BUILDS, 1.15));
+        jobs.push(("build and test of the project given".into(), Job { folder, command, ..build }, Some(1.15)));
     }
     let mut timings = Vec::new();
-    for (measure, folder, command, rounds, target) in jobs {
-        match compare(server, folder, command, args.runs.min(rounds)).await? {
-            Some(pair) => timings.push(Timing::at_most_times(measure, pair, "on the host", target)),
-            None => print::note(format_args!("not measured, since it fails on the host: {measure}")),
+    for (measure, job, target) in jobs {
+        match (compare(server, Job { rounds: args.runs.min(job.rounds), ..job }).await?, target) {
+            (Some(pair), Some(target)) => timings.push(Timing::at_most_times(measure, pair, "on the host", target)),
+            (Some(pair), None) => timings.push(Timing::without_target(measure, pair, "on the host")),
+            (None, _) => print::note(format_args!("not measured, since it fails on the host: {measure}")),
         }
     }
     Ok(timings)
@@ -53,17 +69,17 @@ pub async fn measure(server: &Server, args: &Args) -> Result<Vec<Timing>> {
 /// Each round has a new copy of the folder, and on our side a new sandbox. Nothing is removed until the end: memory and
 /// inodes that one side has just freed would change the speed of the other. Whichever goes first may still get the
 /// memory that the upload has freed, which on a virtual machine is quicker to use.
-async fn compare(server: &Server, folder: &Path, command: &str, rounds: u32) -> Result<Option<Pair>> {
+async fn compare(server: &Server, Job { folder, command, place, rounds }: Job<'_>) -> Result<Option<Pair>> {
     let (client, copies, mut pair) =
         (&server.client, tempfile::tempdir_in(&server.dir).map_err(Error::internal)?, Pair::default());
     let shell =
-        |text: &str| ExecRequest { command: Some(text.into()), cwd: Some("~/work".into()), ..ExecRequest::default() };
+        |text: &str| ExecRequest { command: Some(text.into()), cwd: Some(place.into()), ..ExecRequest::default() };
     for round in 0..rounds {
         let (copy, mut bash) = (copies.path().join(round.to_string()), Command::new("bash"));
         works(Command::new("cp").arg("-a").args([&folder.join("."), &copy]));
         let id = client.create(&CreateSandbox::default()).await?.id.to_string();
-        Copy { files: client.files(&id), user: None, progress: Default::default() }
-            .upload(&copy, "work".as_ref())
+        stockade_client::Copy { files: client.files(&id), user: None, progress: Default::default() }
+            .upload(&copy, place.as_ref())
             .await?;
 
         bash.args(["-c", command])

@@ -188,7 +188,7 @@ impl Images {
             at: Some(mount.target.clone().into()),
             layers: layers.iter().rev().map(|key| self.layer_dir(key).join("files")).collect(),
             top: Some(Top { uid, gid, mode }),
-            over_host: false,
+            ..Overlay::default()
         }
     }
 

@@ -18,6 +18,7 @@ use tree::Tree;
 pub use trust::ADDED_ROOTS;
 
 pub const DEFAULT_USER: &str = "user";
+const HOME: &str = "home/user";
 
 /// Shown from the host. On most systems all but `usr` are symlinks into it.
 const SHOWN: [&str; 7] = ["usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32"];
@@ -77,7 +78,10 @@ impl HostTemplate {
         let Generation { dir, folders, .. } = self.generation()?;
         let mut root = self.package_layers(packages)?;
         root.extend(with_workspace.then(|| dir.join("workspace")).into_iter().chain([dir.join("root")]));
-        let root = Overlay { name: "root".into(), layers: root, ..Overlay::default() };
+        let mut settings = packages.values().flat_map(|sources| sources.files.keys());
+        let is_home_empty = !settings.any(|path| below_root(path).is_ok_and(|it| it.starts_with(HOME)));
+        let direct = is_home_empty.then(|| HOME.into());
+        let root = Overlay { name: "root".into(), layers: root, direct, ..Overlay::default() };
         let shown = folders.into_iter().map(|name| {
             let additions = (name == "usr").then(|| dir.join("usr"));
             let layers = additions.into_iter().chain([Path::new("/").join(name)]).collect();
@@ -152,7 +156,7 @@ fn describe(trusted_pem: &str) -> (Tree, Vec<&'static str>) {
     }
     tree.link("root/var/run", "../run");
     tree.folder("root/root", 0o700);
-    tree.home("root/home/user");
+    tree.home(Path::new("root").join(HOME));
     tree.folder("workspace/workspace", 0o755);
     tree.folder("usr", 0o755);
     for name in SHOWN {
@@ -226,5 +230,12 @@ mod tests {
         for path in ["/", "a", "/a/../../b"] {
             assert!(template.overlays(false, &with_file(path)).is_err(), "{path}");
         }
+    }
+
+    #[test]
+    fn a_home_that_has_package_settings_stays_in_the_overlay() {
+        let (_data, template) = template();
+        let direct = |path| template.overlays(false, &with_file(path)).unwrap().remove(0).direct;
+        assert_eq!([direct("/etc/npmrc"), direct("/home/user/.npmrc")], [Some(HOME.into()), None]);
     }
 }
