@@ -106,6 +106,10 @@ pub async fn with_server_of<T>(program: &Path, pool: usize, work: impl AsyncFnOn
         result = work(&running) => result,
         () = interruption => Err(Error::invalid("interrupted", "run it again for a result")),
     };
+    // Work that was cut short may have left a create under way, which no listing has yet.
+    if result.is_err() {
+        let _ = running.restart().await;
+    }
     let cleaned = delete_all(&running.client).await.and(delete_templates(&running.client).await);
     let Server { client, process, .. } = running;
     drop(client);

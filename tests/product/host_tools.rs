@@ -103,6 +103,11 @@ fn an_interrupted_bench_leaves_neither_of_its_two_servers() {
     let said = text(&bench.wait_with_output().unwrap().stderr);
     assert!(said.contains("interrupted") && folders().is_empty(), "{said}");
     wait_for("the servers' end", || !servers.iter().copied().any(is_alive));
+    let is_ours = |device: fs::DirEntry| {
+        let image = fs::read_to_string(device.path().join("loop/backing_file"));
+        image.is_ok_and(|it| it.starts_with(stockade.data().to_str().unwrap()))
+    };
+    wait_for("no sandbox holds a disk", || !fs::read_dir("/sys/block").into_iter().flatten().flatten().any(is_ours));
 }
 
 #[test]
